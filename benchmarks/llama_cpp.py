@@ -1,6 +1,6 @@
 """Checks `measure` against a real llama.cpp on one core of this machine, and prints the table of docs/validation.md.
 
-`make llama-validation` fills the folder and runs this. It takes nine minutes, and the machine must be idle.
+`make llama-validation` fills the folder and runs this. It takes 20 minutes, and the machine must be idle.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -25,7 +26,8 @@ from simulator.cli.calibrate import describe
 from simulator.hardware.speculation import accepted_drafts
 
 DEPTH = 3
-LOADS = 0.25, 0.5  # the share of the time that the requests would take one at a time, with no draft
+# The share of the time that the requests would take one at a time. A draft about doubles that, and must not saturate.
+LOADS = 0.15, 0.3
 LENGTHS = (12, 97), (8, 25)  # of prompts and answers, drawn uniformly
 SEEDS = 20  # for the simulator's draws of acceptance
 
@@ -103,21 +105,20 @@ def validate(folder, budget_s, seconds, repeats):
     out = Path(mkdtemp(prefix="run-", dir=folder))
     gpu, model, runs = out / "cpu.toml", str(folder / "target.json"), {}
     server = {"server.gpu": gpu, "server.model": model, "server.draft": folder / "draft.json"}
-    for drafts in False, True:
-        with serving(folder, out / "server.log", drafts) as url:
-            if not drafts:
-                session = Session(Client(url, None, None), budget_s)
-                describe(from_server.measure(session, Served.of(model, weight_bits=8), gpu, print), model, gpu)
-                for load in LOADS:
-                    write_load(out / f"{load}.csv", load, seconds, server)
-            for repeat, load in ((repeat, load) for repeat in range(repeats) for load in LOADS):
-                measured = out / f"{load}-{'draft' if drafts else 'plain'}-{repeat}.csv"
-                runs.setdefault((drafts, load), []).append(replayed(url, out / f"{load}.csv", measured, seconds))
+    with serving(folder, out / "plain.log", False) as plain, serving(folder, out / "draft.log", True) as drafting:
+        session = Session(Client(plain, None, None), budget_s)
+        describe(from_server.measure(session, Served.of(model, weight_bits=8), gpu, print), model, gpu)
+        for load in LOADS:
+            write_load(out / f"{load}.csv", load, seconds, server)
+        # The two take turns, since a shared machine's pace drifts. The one that is idle uses no processor.
+        for repeat, load, drafts in product(range(repeats), LOADS, (False, True)):
+            measured, url = out / f"{load}-{'draft' if drafts else 'plain'}-{repeat}.csv", drafting if drafts else plain
+            runs.setdefault((drafts, load), []).append(replayed(url, out / f"{load}.csv", measured, seconds))
 
     print("\n| Load | Requests | Draft | Mean latency of each real run, s | Predicted, s | Error | Of first token |")
     print("|---" * 7 + "|")
     means = {}
-    for (drafts, load), answers in runs.items():
+    for (drafts, load), answers in sorted(runs.items()):
         cells, *means[drafts, load] = row(load, answers, out / f"{load}.csv", server, drafts)
         print(f"| {' | '.join(map(str, cells))} |")
     print("\n| Load | Measured speed-up of the draft | Predicted |\n|---|---|---|")
@@ -131,8 +132,8 @@ def main():
     parser.add_argument("folder", type=Path, help="with env/bin/llama-server, and target and draft as .gguf and .json")
     parser.add_argument("--serve", type=int, metavar="PORT", help="only start the server, until Ctrl-C")
     parser.add_argument("--budget-s", type=float, default=120, help="for measure")
-    parser.add_argument("--seconds", type=float, default=42, help="over which each load arrives")
-    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=90, help="over which each load arrives")
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if options.serve:
         with suppress(KeyboardInterrupt):

@@ -91,7 +91,7 @@ def on_any_server(draw, scenarios):
         ("recurrent", "ngram"),
         ("windowed", "mixed"),
     )
-    server = {"engine": draw(st.sampled_from(["bare", "vllm", "sglang"]))}
+    server = {"engine": draw(st.sampled_from(["bare", "vllm", "sglang", "llama.cpp"]))}
     if pair := draw(st.none() | st.sampled_from(pairs)):
         model, draft = (name if name in ("mtp", "ngram") else str(models / f"{name}.toml") for name in pair)
         server |= {"model": model, "draft": draft, "gpus": draw(st.sampled_from([1, 2]))}

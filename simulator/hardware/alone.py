@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from simulator.hardware.cost import PassCost
 from simulator.hardware.machine import Machine
-from simulator.hardware.speculation import RoundCost, round_batch_s, tokens_a_round
+from simulator.hardware.speculation import RoundCost, round_batch_s, rounds_work_s, tokens_a_round
 
 Floats = NDArray[np.float64]
 
@@ -15,7 +15,7 @@ Floats = NDArray[np.float64]
 def rest_alone_s(machine: Machine, depth: int, prefill: int, prompt: int, tokens: int, acceptance: float) -> float:
     """A quick estimate for one request: the last `prefill` tokens of its prompt, and `tokens` of output."""
     target, context = machine.target.cost, prompt + tokens / 2
-    step = RoundCost.of(target, machine.draft.cost if machine.draft else None, depth, int(context))
+    step = RoundCost.of(target, machine.draft.cost if machine.draft and depth else None, depth, int(context))
     first_s = target.batch_s(max(prefill, 1.0)) + target.prefill_s(float(prefill), prompt - prefill)
     rounds = (tokens - 1) / tokens_a_round(acceptance, depth)
     return first_s + rounds * (step.fixed_s + step.base_s + step.slope_s * context)
@@ -41,8 +41,8 @@ def times_alone(
         # A static batch's prefill yields a draft and no token, and its rounds are planned whole.
         rounds = steps / made if chunk_tokens else np.ceil(output / made * (1 - 1e-12))
         stride = made * (rounds > 1) + (rounds <= 1) * 1e-9  # part of one round starts where the whole would
-        decode_s = rounds * round_batch_s(target, draft, depth, 1.0) + target.run_s(rounds, prompt, stride, depth + 1)
-        decode_s += depth * draft.run_s(rounds, prompt, stride)
+        decode_s = rounds * round_batch_s(target, draft, depth, 1.0)
+        decode_s += rounds_work_s(target, draft, depth, rounds, prompt, stride)
         prefill_s = prefill_s + draft.prefill_s(new, known)
         prefill_s += _chunks_s(draft, new, chunk_tokens) if chunk_tokens else draft.batch_s(new) - draft.fixed_s
         fits = prompt + output + depth + 1 <= machine.longest_tokens(True)

@@ -51,6 +51,7 @@ class PassCost:
     softness: float = 1.0  # 1 adds reading to arithmetic, and a large one takes the longer of the two
     curve: tuple[tuple[float, float], ...] = ()  # tokens, and the measured seconds that `batch_s` gains there
     whole: bool = False  # its times are whole ticks
+    mirrors: bool = False  # a draft that also computes the tokens which its target verifies
 
     @property
     def linear(self) -> bool:

@@ -21,6 +21,7 @@ class Engine:
     limits: tuple[tuple[float, int, int], ...]
     free_share: float = 1.0  # of what the weights and buffers leave, for KV
     small_card: str = ""  # a name that gets the lowest limits, whatever its memory
+    draft_mirrors: bool = False  # each batch that the target verifies is run through the draft model too
 
     def usable_bytes(self, memory_bytes: float) -> float:
         """A card's memory for weights and KV."""
@@ -40,8 +41,8 @@ ENGINES: dict[str, Engine] = {
     "sglang": Engine(0.9, 1, ((0, 2048, 2048), (35, 8192, 2048), (160, 16384, 2048))),
     # trtllm-serve's documented budget. Its other three defaults vary by version, and are assumed.
     "trtllm": Engine(1.0, 32, ((0, 8192, 2048),), free_share=0.9),
-    # llama-server's n_batch and n_parallel. Its KV has a cell for each token.
-    "llama.cpp": Engine(1.0, 1, ((0, 2048, 4),)),
+    # llama-server's n_batch and n_parallel. Its KV has a cell for each token. Drafts: common/speculative.cpp.
+    "llama.cpp": Engine(1.0, 1, ((0, 2048, 4),), draft_mirrors=True),
 }
 
 

@@ -134,6 +134,10 @@ class Gpu(Section):
             watts = {"idle_w": idle_w, "busy_w": max(busy_w, idle_w), "power_limit_w": limit_w}
         return {key: each and each * gpus for key, each in watts.items()}
 
+    def engine_under(self, engine: str) -> str:
+        """The engine that the file was measured on, or else the scenario's."""
+        return self.engine if self.host and self.engine else engine
+
     def host_under(self, engine: str) -> Host:
         """The file's own host costs, or else the engine's."""
         if self.host or engine == "bare":
@@ -174,6 +178,9 @@ class Gpu(Section):
             points = zip(self.curve.tokens, (seconds * scale for seconds in self.curve.seconds), strict=True)
             curved = replace(cost, curve=tuple(points))
             cost = replace(curved, fixed_s=float(cost.fixed_s + curved.varying_s(1.0) - cost.varying_s(1.0)))
+        served_by = engines.ENGINES.get(self.engine_under(engine))
+        if drafts and served_by and served_by.draft_mirrors:
+            cost = replace(cost, mirrors=True)
         parts = {"weights": model.weight_bits, "KV": kv_bits}
         return LoadedModel(
             name=model.name + "".join(f", {bits:g}-bit {part}" for part, bits in parts.items() if bits != 16),

@@ -22,10 +22,23 @@ def tokens_a_round(acceptance: Amount, depth: int) -> Amount:
     return 1 + accepted_drafts(acceptance, depth)
 
 
+def verifiers(target: PassCost, draft: PassCost | None) -> tuple[PassCost, ...]:
+    """The models that compute a round's drafts again, together, once they are all made."""
+    return (target, draft) if draft and draft.mirrors else (target,)
+
+
 def round_batch_s(target: PassCost, draft: PassCost | None, drafts: int, sequences: Amount) -> Amount:
     """The `batch_s` of a round's passes. Verifying more tokens touches more experts, and hides more of the reading."""
-    verifying_s = target.batch_s(sequences * (drafts + 1), sequences)
+    verifying_s = sum(cost.batch_s(sequences * (drafts + 1), sequences) for cost in verifiers(target, draft))
     return verifying_s + drafts * draft.batch_s(sequences, sequences) if draft else verifying_s
+
+
+def rounds_work_s(
+    target: PassCost, draft: PassCost, drafts: int, rounds: Amount, context: Amount, stride: Amount
+) -> Amount:
+    """One sequence's work over that many rounds, whose contexts rise from `context` by `stride` each."""
+    verifying_s = sum(cost.run_s(rounds, context, stride, drafts + 1) for cost in verifiers(target, draft))
+    return verifying_s + drafts * draft.run_s(rounds, context, stride)
 
 
 class RoundCost(NamedTuple):
@@ -47,7 +60,7 @@ class RoundCost(NamedTuple):
 
         def work_s(tokens: float) -> float:
             drafting_s = sum(drafter.decode_s(1.0, tokens + done) for done in range(drafts)) if drafter else 0
-            return drafting_s + verifier.decode_s(1.0, tokens, drafts + 1)
+            return drafting_s + sum(cost.decode_s(1.0, tokens, drafts + 1) for cost in verifiers(verifier, drafter))
 
         fixed_s = round_batch_s(target, draft, drafts, 1.0)
         return cls(work_s(0), (work_s(2**20) - work_s(0)) / 2**20, fixed_s)

@@ -55,7 +55,7 @@ def machine_with(settings: ServerSettings, gpu: Gpu, target: Model | PaperModel)
         kv_tokens_drafted=settings.engine != "bare" or not settings.kv_tokens,
         gpu=gpu.name,
         gpus=gpus,
-        engine=gpu.engine if gpu.host and gpu.engine else settings.engine,
+        engine=gpu.engine_under(settings.engine),
         basis=_basis(settings, gpu, timed_by_gpu),
         estimated=timed_by_gpu and gpu.estimated,
         bandwidth_bytes_per_s=gpu.bandwidth_bytes_per_s and gpu.bandwidth_bytes_per_s * gpus,

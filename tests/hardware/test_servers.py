@@ -148,3 +148,27 @@ def test_what_no_server_would_start_is_refused(server, message):
 def test_a_run_says_how_far_it_can_be_trusted(tmp_path, server, policy, prompt, level):
     figures = summary(tmp_path, server, [(0, prompt, 5)], policy)
     assert figures["trust"] == figures["assumed"]["trust"].partition(":")[0] == level
+
+
+@pytest.mark.parametrize("policy", ["fcfs-sd", "sd-only"])
+def test_llama_cpp_also_runs_each_verified_batch_through_its_draft(tmp_path, policy):
+    """It has vLLM's speeds, so that pass is all that differs. A static batch's first round checks one token fewer."""
+    server = {"gpu": "l4", "model": "qwen3-8b", "weight_bits": 8, "draft_tokens": 3}
+    static, rounds = policy == "sd-only", 10
+    changes = {"workload.classes": [{"acceptance": 1}]}
+    latency_s = {
+        engine: replay(
+            tmp_path, [(0, 100, 4 * rounds + (not static))], changes | {"server": server | {"engine": engine}}, policy
+        )
+        .requests["latency_s"]
+        .item()
+        for engine in ("vllm", "llama.cpp")
+    }
+    draft = build_machine(ServerSettings(**server, engine="vllm")).draft.cost
+    passes = (
+        [(3, 100), *((4, 103 + 4 * done) for done in range(rounds - 1))]
+        if static
+        else [(4, 100 + 4 * done) for done in range(rounds)]
+    )
+    more_s = sum(draft.batch_s(tokens) + draft.decode_s(1, context, tokens) for tokens, context in passes)
+    assert latency_s["llama.cpp"] - latency_s["vllm"] == pytest.approx(more_s, rel=1e-4)

@@ -19,7 +19,7 @@ import numpy as np
 
 from simulator.hardware.cost import Amount, PassCost, Sharing, shared_s
 from simulator.hardware.machine import Machine
-from simulator.hardware.speculation import RoundCost, accepted_drafts, round_batch_s
+from simulator.hardware.speculation import RoundCost, accepted_drafts, round_batch_s, verifiers
 from simulator.request import Bools, Floats, Ints, Mode
 
 # Stands for "no deadline" where differences are taken. No deadline that a user can state is later.
@@ -40,7 +40,7 @@ class Pace:
 
     def __init__(self, target: PassCost, draft: PassCost | None, depth: int) -> None:
         self._target, self._draft, self.depth = target, draft, depth
-        self.step = RoundCost.of(target, draft, depth)
+        self.step, self._verifiers = RoundCost.of(target, draft, depth), verifiers(target, draft)
         self.linear = target.linear and (not draft or draft.linear)
         self.windowed = bool(target.windows or (draft and draft.windows))
         self._fixed_by_size = np.zeros(0)
@@ -59,14 +59,15 @@ class Pace:
             return work_s
         if self.windowed:
             work_s = work_s + self._draft.run_s(pad * 0 + self.depth - 1, pad)
-            return work_s + self._draft.prefill_s(pad) + self._target.decode_s(pad * 0 + 1, pad, self.depth)
+            verifying_s = sum(cost.decode_s(pad * 0 + 1, pad, self.depth) for cost in self._verifiers)
+            return work_s + self._draft.prefill_s(pad) + verifying_s
         return work_s + self._draft.prefill_s(pad) + self._first.slope_s * pad + self._first.base_s
 
     def later_s(self, steps: Amount, context: Amount, accepted: Amount) -> Amount:
         """The work of a member's next `steps` steps, from `context`."""
         if not self.windowed:
             return self.step.work_s(steps, context, accepted)
-        work_s = self._target.run_s(steps, context, accepted + 1, self.depth + 1)
+        work_s: Any = sum(cost.run_s(steps, context, accepted + 1, self.depth + 1) for cost in self._verifiers)
         for done in range(self.depth):
             work_s = work_s + (self._draft or self._target).run_s(steps, context + done, accepted + 1)
         return work_s

@@ -29,11 +29,15 @@ class CostTables:
     def __init__(self, machine: Machine, deepest: int) -> None:
         self.machine, self.depths = machine, np.arange(deepest + 1)
         self.target, self.draft = machine.target.cost, machine.draft.cost if machine.draft else None
+        self._draft_passes = self.depths + (self.depths > 0) * bool(self.draft and self.draft.mirrors)
         octaves = log2(machine.target.context_tokens) + 1 / _CONTEXTS_AN_OCTAVE
         self._contexts = contexts = np.unique(np.ceil(2 ** np.arange(0, octaves, 1 / _CONTEXTS_AN_OCTAVE)))
         one = np.ones_like(contexts)
         drafting_s = self.draft.decode_s(one, contexts) if self.draft else 0 * one
         work_s = [self.target.decode_s(one, contexts, depth + 1) + depth * drafting_s for depth in range(deepest + 1)]
+        if self.draft and self.draft.mirrors:
+            for depth in range(1, deepest + 1):
+                work_s[depth] += self.draft.decode_s(one, contexts, depth + 1)
         held = contexts + machine.block_tokens / 2
         kv_bytes = [machine.sequence_bytes(held + depth, depth > 0) for depth in range(deepest + 1)]
         self._work_s, self._kv_bytes = np.array(work_s).T.copy(), np.array(kv_bytes).T.copy()
@@ -69,10 +73,10 @@ class CostTables:
         tokens = max(tokens, sequences)
         now_s = target.batch_s(tokens)
         token_s = target.batch_s(tokens + 1) - now_s
-        draft_s = self.draft.batch_s(sequences) if self.draft else 0.0
+        draft_s = self.draft.batch_s(sequences) * self._draft_passes if self.draft else 0.0 * self.depths
         mixed_s = target.decode_s(sequences, context, mixed=True) - target.decode_s(sequences, context)
         return Passes(
-            now_s - tokens * token_s + draft_s * self.depths,
+            now_s - tokens * token_s + draft_s,
             token_s + token_s * self.depths,
             chunk_tokens,
             mixed_s,

@@ -47,7 +47,8 @@ class PassTimer:
         if depth:
             until = min(until, self._draft.linear_until(context))
         if (line := self._lines.get((depth, until))) is None:
-            cost, target = RoundCost.of(self._target, self._draft, depth, context), self._target.linear_at(context)
+            draft = self._draft if depth else None
+            cost, target = RoundCost.of(self._target, draft, depth, context), self._target.linear_at(context)
             mixed = round(target.mixed_context_s - target.context_s)
             line = self._lines[depth, until] = Line(round(cost.base_s), round(cost.slope_s), mixed, until)
         return line
@@ -75,6 +76,8 @@ class PassTimer:
             ticks += round(draft.prefill_s(new, context))
             tokens += new
         ticks += self._draft_batch(tokens, len(depths) + len(chunks.draft))
+        if draft.mirrors and depths:
+            ticks += self._draft_batch(sum(depths) + len(depths), len(depths))
         done, sequences = 1, len(depths)
         for depth in sorted(set(depths)):
             ticks += (depth - done) * self._draft_batch(sequences, sequences)

@@ -6,6 +6,7 @@ from simulator.clock import SECOND, check_life
 from simulator.hardware.cost import Sharing, shared_s
 from simulator.hardware.cost_plugin import PluggedCost
 from simulator.hardware.machine import Machine
+from simulator.hardware.speculation import verifiers
 from simulator.request import Ints
 
 
@@ -65,8 +66,9 @@ class Passes:
         size, pad = float(members[0]), float(self.pad)
         work_s, fixed_s = np.empty((2, steps * (depth + 1) + self.prefills - 1))
         verifying = slice(self.last_pass(0), None, depth + 1)
-        work_s[verifying] = target.decode_s(members, context, depth + 1)
-        fixed_s[verifying] = target.batch_s(members * (depth + 1), members)
+        checks = verifiers(target, draft if depth else None)
+        work_s[verifying] = sum(cost.decode_s(members, context, depth + 1) for cost in checks)
+        fixed_s[verifying] = sum(cost.batch_s(members * (depth + 1), members) for cost in checks)
         for done in range(depth):
             work_s[1 + done :: depth + 1] = draft.decode_s(members, context + members * done)
             fixed_s[1 + done :: depth + 1] = draft.batch_s(members, members)
@@ -74,8 +76,8 @@ class Passes:
             # The draft's prefill yields the first draft, so round 1 has one draft pass fewer.
             work_s[2 : depth + 1] = work_s[1:depth].copy()
             work_s[1], fixed_s[1] = size * draft.prefill_s(pad), draft.batch_s(size * pad, size)
-            work_s[depth + 1] = target.decode_s(size, size * pad, depth)
-            fixed_s[depth + 1] = target.batch_s(size * depth, size)
+            work_s[depth + 1] = sum(cost.decode_s(size, size * pad, depth) for cost in checks)
+            fixed_s[depth + 1] = sum(cost.batch_s(size * depth, size) for cost in checks)
         work_s[0], fixed_s[0] = size * target.prefill_s(pad), target.batch_s(size * pad, size)
         self._work_s, self._fixed_s = work_s, fixed_s
 
