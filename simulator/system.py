@@ -6,11 +6,8 @@ from typing import Any
 
 import simpy
 
-from simulator.client.batched import BatchedJourney
-from simulator.client.drafting import DraftingJourney
 from simulator.client.journey import Journey
-from simulator.client.sources import Source
-from simulator.client.streamed import StreamedJourney
+from simulator.client.sources import Begin, Source
 from simulator.client.world import World
 from simulator.errors import InputError
 from simulator.network.access import Access
@@ -31,7 +28,6 @@ from simulator.scenario.workload import RequestClass
 from simulator.serving.acceptance import Acceptance
 from simulator.serving.base import Server
 from simulator.serving.build import build_server
-from simulator.serving.static.server import StaticServer
 from simulator.workload.history import History
 from simulator.workload.sessions import classes_of
 
@@ -74,18 +70,8 @@ class System:
             self._tell_router, bool(self._tell_router) or any(server.ended is not None for server in self.servers),
             self.history, self.scenario.prediction.output_cv, self.scenario.drafting,
         )  # fmt: skip
-        devices = [kind["device"] for kind in world.classes]
-        remote = population or backhaul or self._dispatcher or any(devices)  # all alike, so that ties keep their order
-        journey: type[Journey] = StreamedJourney if remote else Journey
-        if isinstance(self.servers[0], StaticServer):
-            journey = BatchedJourney
-
-        def either(request: Request) -> Journey:
-            device = devices[request.group]
-            return DraftingJourney(world, request, device) if device else journey(world, request)
-
         self._incidents.schedule(self.env, lambda: not self.is_over())
-        source.start(self.env, either if any(devices) and journey is not BatchedJourney else partial(journey, world))
+        source.start(self.env, _journeys(world))
 
     def is_over(self) -> bool:
         return self._source.is_over(self._ledger.ended)
@@ -105,6 +91,26 @@ class System:
             if listed and str(error).startswith("server."):
                 raise type(error)(f"network.servers[{index}] ({name}): {error}") from None
             raise
+
+
+def _journeys(world: World) -> Begin:
+    """What starts each request's journey: the simplest kind that the run's servers, links and devices allow."""
+    if not world.servers[0].log.streams:
+        from simulator.client.batched import BatchedJourney
+
+        return partial(BatchedJourney, world)
+    devices = [kind["device"] for kind in world.classes]
+    if not (world.population or world.backhaul or world.dispatcher or any(devices)):
+        return partial(Journey, world)
+    from simulator.client.drafting import DraftingJourney
+    from simulator.client.streamed import StreamedJourney
+
+    def either(request: Request) -> Journey:
+        """One with no device is a process too, even with no link, so that ties keep their order."""
+        device = devices[request.group]
+        return DraftingJourney(world, request, device) if device else StreamedJourney(world, request)
+
+    return either if any(devices) else partial(StreamedJourney, world)
 
 
 def _class_facts(kind: RequestClass) -> dict[str, Any]:

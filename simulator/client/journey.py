@@ -9,7 +9,7 @@ from simulator.client.world import Listener, World
 from simulator.clock import NEVER, SECOND
 from simulator.hardware.devices import Device
 from simulator.policies.api.sender import Ended
-from simulator.request import Outcome, Reason, Request, Route, Service, Verdict
+from simulator.request import Outcome, Reason, Request, Route, Service
 from simulator.results.limits import breaks_limits
 from simulator.serving.base import Held
 
@@ -55,12 +55,6 @@ class Journey:
 
     def estimate(self, tokens: int) -> tuple[float, float]:
         return 0.0, 0.0
-
-    def round_trip_s(self) -> float:
-        raise NotImplementedError
-
-    def verdict(self, held: Held, verdict: Verdict) -> None:
-        raise NotImplementedError
 
     def upload(self) -> simpy.Event:
         return self._world.env.timeout(0, "")

@@ -37,6 +37,7 @@ _POLICIES = {
     "equal-compute": ("#E69F00", "v"), "equal-memory": ("#CC79A7", "<"), "equal-both": ("#777777", ">"),
     "fcfs-ad": ("#332288", "P"), "fcfs-sd": ("#44AA99", "X"), "edf-ad": ("#88CCEE", "p"), "edf-sd": ("#999933", "<"),
     "live": ("#AA3377", "D"), "live-ad": ("#004488", "v"), "live-sd": ("#117733", ">"),
+    "fcfs-device": ("#997700", "h"),
 }  # fmt: skip
 _OWN = (("#CC3311", "1"), ("#DDCC77", "2"), ("#EE7733", "3"), ("#663333", "4"))
 

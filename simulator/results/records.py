@@ -109,7 +109,7 @@ class ServerLog:
         """A batch was on the GPU between those ticks."""
         self.busy += end - start
         if start != self._worked_until:
-            self._work.extend((self._worked_until / SECOND, start / SECOND))
+            self._work.fromlist([self._worked_until / SECOND, start / SECOND])
         self._worked_until = end
 
     def work_spans_s(self) -> Floats:
@@ -120,9 +120,9 @@ class ServerLog:
         self.batches += 1
         return self.batches - 1
 
-    def epoch(self, row: tuple[float, ...]) -> None:
+    def epoch(self, row: list[float]) -> None:
         """Adds a row of `EPOCH_COLUMNS`."""
-        self._epochs.extend(row)
+        self._epochs.fromlist(row)
 
     def epochs(self) -> dict[str, Floats]:
         return dict(zip(EPOCH_COLUMNS, np.asarray(self._epochs).reshape(-1, len(EPOCH_COLUMNS)).T, strict=True))

@@ -27,11 +27,7 @@ class Client(Protocol):
 
     @property
     def device(self) -> Device | None:
-        """What it can draft on. Only a client with one is asked for `round_trip_s`, or sent a `verdict`."""
-
-    def round_trip_s(self) -> float: ...
-
-    def verdict(self, held: "Held", verdict: Verdict) -> None: ...
+        """What it can draft on. A client with one is a `DraftingClient`."""
 
     def sender(self, now: int) -> dict[str, Any]:
         """The attributes of a `Sender`."""
@@ -51,6 +47,13 @@ class Client(Protocol):
 
     def drop(self, service: Service, outcome: Outcome, reason: Reason) -> None:
         """The server has given the request up."""
+
+
+class DraftingClient(Client, Protocol):
+    def round_trip_s(self) -> float:
+        """Expected, for a round's drafts and its verdict."""
+
+    def verdict(self, held: "Held", verdict: Verdict) -> None: ...
 
 
 @dataclass(slots=True, eq=False)

@@ -13,8 +13,6 @@ from simulator.scenario.machine import build_machine, with_limits
 from simulator.scenario.server import ServerSettings
 from simulator.serving.acceptance import Acceptance
 from simulator.serving.base import Server
-from simulator.serving.continuous.server import ContinuousServer
-from simulator.serving.static.server import StaticServer
 
 
 def build_server(
@@ -42,6 +40,11 @@ def build_server(
     if costs:
         cost = PluggedCost(costs.name, costs.make(), machine.slowed(1 / settings.slowdown), settings.slowdown)
         machine = cost.planned()
-    log = ServerLog(name, settings, machine)
-    kind = StaticServer if hasattr(policy, "plan") else ContinuousServer
-    return kind(env, settings, machine, acceptance, log, policy, policy_name, cost)
+    parts = env, settings, machine, acceptance, ServerLog(name, settings, machine), policy, policy_name, cost
+    if hasattr(policy, "plan"):
+        from simulator.serving.static.server import StaticServer
+
+        return StaticServer(*parts)
+    from simulator.serving.continuous.server import ContinuousServer
+
+    return ContinuousServer(*parts)

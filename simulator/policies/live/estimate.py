@@ -2,8 +2,9 @@
 
 from collections import namedtuple
 from collections.abc import Sequence
-from itertools import chain
+from itertools import starmap
 from operator import attrgetter
+from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ _Jobs = namedtuple(
     "draftable lag_s download_s waited_s streamed_s deadline_s deadline_per_token_s timeout_s ttft_limit_s "
     "tpot_limit_s itl_limit_s",
 )  # those attributes of many jobs, as columns
-_read = attrgetter(*_Jobs._fields)
+_read, _pack = attrgetter(*_Jobs._fields), Struct(f"{len(_Jobs._fields)}d").pack
 
 
 class Service(NamedTuple):
@@ -48,7 +49,7 @@ def estimate(jobs: Sequence[Job], costs: CostTables, passes: Passes, prediction_
 
     Each column is one way to decode a request. Admission and `choose_depths` pick among whatever columns are here.
     """
-    values = np.fromiter(chain.from_iterable(map(_read, jobs)), float, len(jobs) * len(_Jobs._fields))
+    values = np.frombuffer(b"".join(starmap(_pack, map(_read, jobs))))  # twice as quick as np.array
     job = _Jobs(*values.reshape(len(jobs), -1).T.copy()[:, :, None])
     made, prefill, std = job.generated_tokens, job.prefill_tokens, job.predicted_std
     context, remaining = job.input_tokens + made, np.maximum(job.predicted_tokens - made, np.maximum(std / 2, 1))

@@ -1,5 +1,6 @@
 """`live`: admission, draft depths and the draft's memory, chosen so that the most requests are within their limits."""
 
+from abc import abstractmethod
 from typing import ClassVar
 
 from pydantic import Field, PrivateAttr
@@ -22,9 +23,9 @@ class _Live(Section):
             scheduler = self._scheduler = Scheduler(view, self.depths(view), self.tuning)
         return scheduler.decide(view)
 
+    @abstractmethod
     def depths(self, view: View) -> list[int]:
         """Those that it may give a request that is draftable."""
-        raise NotImplementedError
 
 
 class Live(_Live):

@@ -67,7 +67,7 @@ class Pricer:
         served, self.prices = plan(self.draft_wanted)
         if len(self._depths) > 1 and self.prices.memory:
             without, prices = plan(False)
-            if (without - served) / len(recent) + tuning.draft_doubt > (_SWITCH if was_wanted else -_SWITCH):
+            if (without - served) / len(recent) > (_SWITCH if was_wanted else -_SWITCH):
                 self.draft_wanted, self.prices = False, prices
 
 
@@ -93,7 +93,7 @@ def steady_plan(
         return 0.0, ShadowPrices()
     return float(served[:, plan].mean()), ShadowPrices(
         work=(more_time - less_time) / open_time[plan],
-        memory=tuning.memory_price * (more_memory - less_memory) / room_bytes,
+        memory=(more_memory - less_memory) / room_bytes,
         pace=tuning.pace_price * served[0, plan] / (busy * span_s),
         spare=1 - busy,
         members=float(stay[plan] @ chosen[0, plan]) * (1 - open_time[plan]) / (1 - busy),

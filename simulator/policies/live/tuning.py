@@ -10,6 +10,4 @@ class Tuning:
     discount: float = 1.45  # how fast that falls as the batch empties
     patience: float = 1.5  # how much dearer a request counts if it can wait long
     pace_price: float = 0.45  # of a second of extra passes, against a second's worth of the requests served
-    memory_price: float = 1.2  # the factor on memory's price, since a steady plan does not see its peaks
     spread: float = 0.32  # by how much each resource is varied to find its price
-    draft_doubt: float = 0.04  # taken off the share that the draft is expected to gain, which runs high

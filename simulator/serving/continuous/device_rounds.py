@@ -1,7 +1,10 @@
 """Sequences whose drafts come from their device. Between rounds each holds its KV, and sits passes out."""
 
+from typing import cast
+
 from simulator.request import Verdict
 from simulator.serving.acceptance import Acceptance
+from simulator.serving.base import DraftingClient
 from simulator.serving.continuous.decoding import decode
 from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.sequence import AWAY, Chunk, Sequence
@@ -62,7 +65,8 @@ class DeviceRounds:
         sequence.longest_gap = max(sequence.longest_gap, now - self._answered.get(sequence, now))
         self._answered[sequence] = now
         self._kv.reserve(sequence, self._kv.bytes_for(sequence.prompt_tokens, False, drafts))
-        sequence.client.verdict(sequence, Verdict(tokens, drafts, refused, next_matches, pass_time))
+        verdict = Verdict(tokens, drafts, refused, next_matches, pass_time)
+        cast(DraftingClient, sequence.client).verdict(sequence, verdict)
 
     def remove(self, sequence: Sequence) -> None:
         self.ready.pop(sequence, None)

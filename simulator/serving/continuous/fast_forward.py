@@ -12,7 +12,7 @@ from simulator.clock import check_life
 from simulator.serving.continuous.groups import AdGroup, SdGroup, last_context
 from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.runs import DrawnRun, Run, SteadyRun
-from simulator.serving.continuous.sequence import NO_CHUNKS, Chunks, Sequence
+from simulator.serving.continuous.sequence import Chunks, Sequence
 from simulator.serving.continuous.timing import PassTimer
 
 _LOOK_AHEAD = 24  # the most rounds worked out at once; those past a cut are wasted
@@ -91,9 +91,8 @@ class FastForward:
         sd = self._sd
         ticks = self._timer.shared(chunks, self.size, sd.depths)
         for group in self._groups:
-            base, slope, mixed, _ = group.line
-            context = group.origins + self.passes * group.size
-            ticks += group.size * base + context * slope + (mixed * (context + group.size) if chunks.target else 0)
+            line, size, context = group.line, group.size, group.origins + self.passes * group.size
+            ticks += size * line.base + context * line.slope + (line.mixed * (context + size) if chunks.target else 0)
         if not sd.left:
             return SteadyRun(now, ticks, 0, 1)
         ticks += sd.work(sd.left) + (sd.mixed_work() if chunks.target else 0)
@@ -102,13 +101,12 @@ class FastForward:
     def passes_until(self, now: int, horizon: int) -> Run:
         passes, room_bytes, block = self.passes, self._kv.room_bytes, self._kv.block_tokens
         count = self._stops[0][0] - passes if self._stops else _LOOK_AHEAD
-        first, growth, most_bytes = self._timer.shared(NO_CHUNKS, self.size, self._sd.depths), 0, 0.0
+        first, growth, most_bytes = self._timer.decoding(self.size, self._sd.depths), 0, 0.0
         for group in self._groups:
-            (base, slope, _, _), (base_bytes, token_bytes) = group.line, group.kv
-            size, context = group.size, group.origins + passes * group.size
-            first += size * base + context * slope
-            growth += size * slope
-            most_bytes += size * base_bytes + (context + size * (count + block)) * token_bytes
+            line, kv, size, context = group.line, group.kv, group.size, group.origins + passes * group.size
+            first += size * line.base + context * line.slope
+            growth += size * line.slope
+            most_bytes += size * kv.base_bytes + (context + size * (count + block)) * kv.token_bytes
         if self._sd.left:
             return self._drawn_run(now, first, growth, min(count, _LOOK_AHEAD), horizon)
         if most_bytes > room_bytes:

@@ -29,7 +29,8 @@ class GapMeter:
     def leave(self, sequence: Sequence) -> None:
         joined = self._joined.pop(sequence)
         earlier = self._longest[bisect_right(self._spans, joined)] if joined < self._count else 0
-        sequence.longest_gap = max(sequence.longest_gap, earlier, self.latest)
+        if (longest := earlier if earlier > self.latest else self.latest) > sequence.longest_gap:
+            sequence.longest_gap = longest
 
     def pause(self, sequence: Sequence, now: int) -> None:
         if sequence.committed_tokens:

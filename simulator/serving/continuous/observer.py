@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from math import inf
-from typing import Any
+from typing import Any, cast
 
 from simulator.clock import NEVER, SECOND, ticks
 from simulator.hardware.machine import Machine
 from simulator.policies.api.sender import Ended
 from simulator.policies.api.view import Job, View
 from simulator.scenario.server import ServerSettings
+from simulator.serving.base import DraftingClient
 from simulator.serving.continuous.scheduler import Scheduler
 from simulator.serving.continuous.sequence import DECODING, GONE, PREFILLING, WAITING, Sequence
 
@@ -105,6 +106,6 @@ class Observer:
         if known.link_until <= now:
             known.link_until = now + _LINK_FRESH
             if sequence.client.device:
-                known.sender["round_trip_s"] = sequence.client.round_trip_s()
+                known.sender["round_trip_s"] = cast(DraftingClient, sequence.client).round_trip_s()
             known.lag_s, known.download_s = sequence.client.estimate(max(sequence.predicted_tokens, generated + 1))
         return known

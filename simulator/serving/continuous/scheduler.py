@@ -25,7 +25,8 @@ class Scheduler:
     def __init__(self, settings: ServerSettings, kv: KvCache, decoding: Decoding, acceptance: Acceptance) -> None:
         self.kv, self.decoding, self.waiting = kv, decoding, WaitingQueue()
         self.running: dict[Sequence, None] = {}  # in order of admission
-        self.joined = self.changes = 0  # counts of what has happened, for whoever wants to notice
+        self.joined = 0  # the requests that have started
+        self.changed = False  # its members, their modes or the memory have, since whoever watches cleared this
         self.decoding_bytes = 0.0  # the KV of the decoding batch, in the first pass of the run last scheduled
         # What the policy has asked for. `screen` gives the last start of the queue's head, or turns it away.
         self.prefill_tokens = settings.max_batch_tokens
@@ -78,8 +79,8 @@ class Scheduler:
             self._charge(time)
         else:
             self._token_time += time * (_WHOLE // self.decoding.size)
-        if time > self._gaps.latest:
-            self._gaps.latest = max(self._gaps.latest, run.longest())
+        if time > self._gaps.latest and (longest := run.longest() if run.count > 1 else time) > self._gaps.latest:
+            self._gaps.latest = longest
         done = self.decoding.advance(run)
         if self.devices.checks:
             done += self.devices.apply(run.end, time)
@@ -119,7 +120,7 @@ class Scheduler:
             del self.running[sequence]
             self.drafts.worth_settling |= self.drafts.unsettled
         sequence.state, sequence.depth = GONE, 0
-        self.changes += 1
+        self.changed = True
 
     def free_bytes(self) -> float:
         return self.kv.room_bytes - self.decoding.needed_bytes()
@@ -135,7 +136,7 @@ class Scheduler:
         return max(prefixes.find(sequence.request, False, sequence.prompt_tokens).tokens, given) if prefixes else given
 
     def _changed(self) -> None:
-        self.changes += 1
+        self.changed = True
 
     def _charge(self, time: int) -> None:
         """Shares GPU time out by tokens, of which a decoding sequence counts as one."""
@@ -167,10 +168,10 @@ class Scheduler:
             if sequence.device_depth and sequence.started_in < 0:
                 self.devices.choose_mode(sequence)
             depth = min(self.drafts.possible_depth(sequence, now), spare - 1) if sequence.wanted else 0
-            size_bytes = needed = kv.bytes_for(sequence.prompt_tokens, depth > 0)
+            size_bytes = needed = kv.bytes_for(prompt := sequence.prompt_tokens, depth > 0)
             if kv.prefixes:
                 for draft in (False, True)[: 1 + (depth > 0)]:
-                    needed -= kv.prefixes.find(sequence.request, draft, sequence.prompt_tokens).saved_bytes
+                    needed -= kv.prefixes.find(sequence.request, draft, prompt).saved_bytes
             if needed > free_bytes:
                 if depth or not self.drafts.unload_for(needed - free_bytes):
                     obstacle = "memory"
@@ -196,7 +197,7 @@ class Scheduler:
         self.drafts.unsettled |= depth != sequence.wanted
         self._prefilling.append(sequence)
         self.running[sequence] = None
-        self.changes += 1
+        self.changed = True
         if sequence.started_in < 0:
             self.joined += 1
             sequence.started_in, sequence.cached_tokens = self.decoding.passes, sequence.computed
@@ -205,7 +206,8 @@ class Scheduler:
 
     def _add_chunk(self, sequence: Sequence, budget: int) -> int:
         """A prompt that the budget does not reach sits the pass out."""
-        tokens = min(sequence.prompt_tokens - sequence.computed, budget)
+        if (tokens := sequence.prompt_tokens - sequence.computed) > budget:
+            tokens = budget
         if tokens:
             self._chunks.append((sequence, tokens, sequence.computed))
         return tokens

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import simpy
 
-from simulator.clock import NEVER, SECOND, next_multiple
+from simulator.clock import NEVER, SECOND
 from simulator.hardware.alone import rest_alone_s
 from simulator.hardware.cost_plugin import PluggedCost
 from simulator.hardware.machine import Machine
@@ -17,6 +17,7 @@ from simulator.serving.alarm import AFTER_ARRIVALS, Alarm
 from simulator.serving.base import Client, Held, Server
 from simulator.serving.continuous.admission import AdmissionController
 from simulator.serving.continuous.decoding import DecodeBatch, Decoding
+from simulator.serving.continuous.epochs import EpochLog
 from simulator.serving.continuous.fast_forward import FastForward
 from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.runs import Run
@@ -53,9 +54,7 @@ class ContinuousServer(Server[Sequence]):
         self._run: Run | None = None
         self._due = NEVER  # nothing but passes needs attention before this
         self._loading = self._retiming = False
-        self._row: tuple[float, ...] = ()  # of the epoch that is under way
-        self._row_due = NEVER  # when that epoch ends
-        self._changes_seen = 0
+        self._epochs = EpochLog(log, self._scheduler, self._admission.pending if self._admission else ())
         log.streams, log.decides, log.predicts = True, asked, asked or bool(self._scheduler.screen)
         log.resting_bytes = kv.all_bytes[kv.draft_ready < NEVER] - kv.room_bytes
         env.process(self._serve())
@@ -69,12 +68,12 @@ class ContinuousServer(Server[Sequence]):
             run = scheduler.schedule(now, self._due)
             if now < kv.draft_ready < NEVER:
                 self._loading, self._due = True, min(self._due, kv.draft_ready)
-            if scheduler.changes != self._changes_seen or now > self._row_due:
-                self._note(now)
+            if scheduler.changed:
+                self._epochs.note(now)
             if not run:
                 if now > busy_since:
                     self.log.worked(busy_since, now)
-                yield alarm.sleep(min(self._due, self._row_due + 1))  # once more, to write its last row
+                yield alarm.sleep(self._due)
                 now = busy_since = self.now
                 continue
 
@@ -137,6 +136,7 @@ class ContinuousServer(Server[Sequence]):
         return wanted
 
     def close(self) -> None:
+        self._epochs.close()
         self.log.deviceless = self._scheduler.devices.refusals
         if self._admission:
             self._admission.report_last(self.now, self.machine)
@@ -206,7 +206,7 @@ class ContinuousServer(Server[Sequence]):
             time = self._run.end
         self._alarm.ring_by(time)
 
-    # Giving requests up, and keeping the log.
+    # Giving requests up.
 
     def _screen(self, sequence: Sequence) -> int | None:
         """Until when the head of the queue could start and be in time. If that is past, it is given up."""
@@ -232,21 +232,3 @@ class ContinuousServer(Server[Sequence]):
 
     def _waiting(self) -> int:
         return self._scheduler.waiting.size + (len(self._admission.pending) if self._admission else 0)
-
-    def _note(self, now: int) -> None:
-        """Keeps one row an epoch: the state after its last change, with the parts of the batch in each mode."""
-        scheduler = self._scheduler
-        if now > self._row_due:
-            self.log.epoch(self._row)
-            self._row, self._row_due = (), NEVER
-        if scheduler.changes != self._changes_seen:
-            self._changes_seen = scheduler.changes
-            joined, scheduler.joined = scheduler.joined + (self._row[2] if self._row else 0), 0
-            kv, size = scheduler.kv, len(scheduler.running)
-            loaded = kv.draft_ready < NEVER
-            sd_share = scheduler.drafts.drafting() / size if size and loaded else 0.0
-            ad_share = 1 - sd_share if size else 0.0
-            used_bytes = kv.all_bytes[loaded] - (kv.room_bytes - scheduler.decoding_bytes)
-            self._row_due = due = next_multiple(now, self.epoch)
-            waiting, kv_bytes = self._waiting() + joined, used_bytes - kv.weight_bytes[loaded]
-            self._row = due / SECOND, waiting, joined, ad_share, sd_share, used_bytes, kv_bytes if size else 0

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 from collections.abc import Sequence as Row
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
 
 from simulator.clock import SECOND
 from simulator.hardware.cost import PassCost
 from simulator.hardware.cost_plugin import PluggedCost
 from simulator.hardware.machine import Machine
 from simulator.hardware.speculation import RoundCost
-from simulator.serving.continuous.sequence import Chunks
+from simulator.serving.continuous.sequence import NO_CHUNKS, Chunks
 
 _REMEMBERED = 1 << 10  # sizes of batch
 
 
-class Line(NamedTuple):
+@dataclass(slots=True, frozen=True)
+class Line:
     """What a decoding sequence adds to a pass and its drafts, while its context is below `until`."""
 
     base: int
@@ -38,8 +39,8 @@ class PassTimer:
         """With sequences `decoding` at these depths and contexts."""
         ticks = self.shared(chunks, len(decoding), [depth for depth, _ in decoding if depth])
         for depth, context in decoding:
-            base, slope, mixed, _ = self.line(depth, context)
-            ticks += base + slope * context + (mixed * (context + depth + 1) if chunks.target else 0)
+            line = self.line(depth, context)
+            ticks += line.base + line.slope * context + (line.mixed * (context + depth + 1) if chunks.target else 0)
         return ticks
 
     def line(self, depth: int, context: int) -> Line:
@@ -52,6 +53,10 @@ class PassTimer:
             mixed = round(target.mixed_context_s - target.context_s)
             line = self._lines[depth, until] = Line(round(cost.base_s), round(cost.slope_s), mixed, until)
         return line
+
+    def decoding(self, size: int, depths: Row[int]) -> int:
+        """`shared`, for a pass with nothing else in it."""
+        return self.shared(NO_CHUNKS, size, depths) if depths else self._batch(size, size)
 
     def shared(self, chunks: Chunks, decoding: int, depths: Row[int]) -> int:
         """All of a step but the decoding sequences' lines. `depths` are of those that draft."""

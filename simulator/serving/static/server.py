@@ -155,7 +155,7 @@ class StaticServer(Server[QueuedRequest]):
         state = (*shares, memory_bytes + kv_bytes, kv_bytes)
         if admitted or state != self._state:
             self._state = state
-            self.log.epoch((self.now / SECOND, waiting, admitted, *state))
+            self.log.epoch([self.now / SECOND, waiting, admitted, *state])
 
     def _decide(self) -> int:
         """Asks the policy, and carries out its plan. Returns how many were admitted."""
