@@ -43,10 +43,12 @@ class StreamedJourney(RemoteJourney):
         if not (yield from self._reach_server(self._upload_bytes())):
             return
         if self._link:
-            cost = self._world.servers[self._route.server].machine.target.cost
-            pass_s = cost.batch_s(1, 1) + cost.decode_s(1.0, float(self.request.input_tokens))
-            self._link.open_stream(self._reply_bytes(1), 1 / max(pass_s, 1e-9))
+            self._link.open_stream(self._reply_bytes(1), self._alone_tokens_per_s)
         self._submit(keep_times=True)
+
+    def _alone_tokens_per_s(self) -> float:
+        cost = self._world.servers[self._route.server].machine.target.cost
+        return 1 / max(cost.batch_s(1, 1) + cost.decode_s(1.0, float(self.request.input_tokens)), 1e-9)
 
     def _stream(self, service: Service) -> Process:
         world, request, now, made = self._world, self.request, self._now, np.concatenate(service.token_times or ())
@@ -69,8 +71,8 @@ class StreamedJourney(RemoteJourney):
         yield world.env.timeout(end - self._now)
         gap = service.longest_gap
         if not reason:
-            seen = delivery.token_times(origin, made) if about is None else np.rint(about)
-            gap = int(np.maximum.reduce(seen[1:] - seen[:-1], initial=0))
+            seen = delivery.token_times(origin, made) if about is None else about
+            gap = round((gaps := seen[1:] - seen[:-1]).item(gaps.argmax())) if len(seen) > 1 else 0
         self._finish(service, reason, delivery, gap)
 
     def _approximate(self, ready: Floats) -> Floats | None:

@@ -40,7 +40,8 @@ class Dispatcher:
         self._numbers = {name: number for number, name in enumerate(layout.server_names)}
         self._state = 0
         self._known: dict[int, tuple[dict[str, Path], list[_Reached]]] = {}
-        self.forecasts = [Forecast(server.machine, server.settings) for server in servers]
+        learns = getattr(router, "uses_forecast", True)
+        self.forecasts = [Forecast(server.machine, server.settings, learns) for server in servers]
 
     def choose(self, request: Request, class_name: str, cell: int, now: int, size_bytes: float) -> int | None:
         """The number of a server that is up and can be reached, or None if there is none."""
@@ -85,7 +86,7 @@ class Dispatcher:
     def _ask(self, view: RouteView) -> str:
         choice = self._router.route(view)
         name = choice.name if isinstance(choice, ServerView) else choice
-        if isinstance(name, str) and any(server.name == name for server in view.servers):
+        if isinstance(name, str) and name in [server.name for server in view.servers]:
             return name
         names = ", ".join(server.name for server in view.servers)
         rule = f"route must return one of view.servers or its name ({names}), not {choice!r:.80}"

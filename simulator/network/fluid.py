@@ -25,9 +25,9 @@ class Pace:
         self.tokens_per_s = 0.0
         self._tokens = self._open_s = 0.0
 
-    def assume(self, tokens_per_s: float) -> None:
+    def assume(self, tokens_per_s: Callable[[], float]) -> None:
         if not self._tokens:
-            self.tokens_per_s = tokens_per_s
+            self.tokens_per_s = tokens_per_s()
 
     def learn(self, tokens: int, open_s: float) -> None:
         self._tokens += _LEARNING * (tokens - self._tokens)
@@ -94,7 +94,8 @@ class StreamLoad:
         share, streams = self._free, len(self.streams)
         if streams > 1 or self._on_busy:
             scale = self._pace.tokens_per_s / self._free
-            duties = [min(1.0, token_s * scale) for token_s in islice(reversed(self.streams.values()), _SAMPLED)]
+            sample = islice(reversed(self.streams.values()), _SAMPLED)
+            duties = [duty if (duty := token_s * scale) < 1 else 1.0 for token_s in sample]
             if self._on_busy:
                 self._on_busy(self._free * min(sum(duties) * streams / max(len(duties), 1), 1))
             if streams > 1:

@@ -18,7 +18,8 @@ class Forecast:
     The factor takes up what the model leaves out: speculation, padding, waiting for a batch, and throttling.
     """
 
-    def __init__(self, machine: Machine, settings: ServerSettings) -> None:
+    def __init__(self, machine: Machine, settings: ServerSettings, learns: bool = True) -> None:
+        self._learns = learns
         self._cost, self._most = machine.target.cost, settings.max_sequences
         self._longest = machine.longest_tokens(False)
         self._room_bytes, self._sequence_bytes = machine.kv_room_bytes(False), machine.target.sequence_bytes
@@ -36,7 +37,8 @@ class Forecast:
         return self._cost.prefill_s(float(request.input_tokens - cached_tokens), cached_tokens)
 
     def add(self, request: Request, now: int) -> None:
-        self._held[request.id] = now, request.input_tokens, request.predicted_tokens, self._modelled_s(request)
+        modelled_s = self._modelled_s(request) if self._learns else 0.0
+        self._held[request.id] = now, request.input_tokens, request.predicted_tokens, modelled_s
         self.load += 1
         self._inputs += request.input_tokens
         self._outputs += request.predicted_tokens
@@ -47,11 +49,13 @@ class Forecast:
         self.load -= 1
         self._inputs -= inputs
         self._outputs -= outputs
+        if not modelled_s:
+            return
         if missed and request.deadline != NEVER:
             took_s = max(_MISSED * (service.expected_deadline() - sent) / SECOND, modelled_s)
         else:
             took_s = (now - sent) / SECOND if finished else 0.0
-        if took_s and modelled_s:
+        if took_s:
             factor = self._faded(now)
             self._log_factor, self._learnt = factor + _LEARNING * (log(took_s / modelled_s) - factor), now
 

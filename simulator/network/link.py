@@ -1,6 +1,6 @@
 """A request's use of its user's radio, with bandwidth of its own or in a shared cell."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import simpy
@@ -79,7 +79,7 @@ class Link:
         self._end_transfer(failed=not arrived)
         return arrived
 
-    def open_stream(self, token_bytes: float, alone_tokens_per_s: float) -> None:
+    def open_stream(self, token_bytes: float, alone_tokens_per_s: Callable[[], float]) -> None:
         """From now on its tokens load the cell. They are taken to come at that pace until some stream has ended."""
         self._token_bytes = token_bytes
         if self._access.shared:

@@ -35,7 +35,7 @@ class Outflow:
         self._follow()
 
     def least_share(self, since_slot: int) -> float:
-        return min(load.least_since(since_slot) for load in self._loads)
+        return min([load.least_since(since_slot) for load in self._loads])
 
     def deliver(self, origin: int, ready: Floats, each: bool) -> Generator[simpy.Event, Any, Delivery]:
         """All its tokens. Past the cells' history it assumes the best, and looks again just before that end."""

@@ -39,7 +39,10 @@ class RouteView:
 
 
 class Router(Protocol):
-    """It may also have a method `ended(request)`, which is given an `Ended` for every request."""
+    """It may also have a method `ended(request)`, which is given an `Ended` for every request.
+
+    With `uses_forecast = False`, `expected_s` learns nothing from the requests that end, which saves time.
+    """
 
     def route(self, view: RouteView) -> ServerView | str: ...
 
@@ -47,12 +50,16 @@ class Router(Protocol):
 class Nearest:
     """The least delay; among servers equally near, the least load."""
 
+    uses_forecast = False
+
     def route(self, view: RouteView) -> ServerView:
         return min(view.servers, key=attrgetter("delay_s", "load"))
 
 
 class RoundRobin:
     """Each server in turn, across all cells."""
+
+    uses_forecast = False
 
     def __init__(self) -> None:
         self._turns = count()
@@ -66,6 +73,8 @@ class RoundRobin:
 
 class LeastLoaded:
     """The fewest requests; among servers equally loaded, the nearest."""
+
+    uses_forecast = False
 
     def route(self, view: RouteView) -> ServerView:
         return min(view.servers, key=attrgetter("load"))

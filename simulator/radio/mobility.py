@@ -30,7 +30,12 @@ class Area:
         return flatten(self.points_m[self.cells], self.points_m[self.cells].mean(axis=0))
 
     @cached_property
-    def audible(self) -> tuple[Ints, Points]:
+    def singles(self) -> NDArray[np.complex64]:
+        """`sites`, at the precision that gains are worked out in."""
+        return self.sites.astype(np.complex64)
+
+    @cached_property
+    def audible(self) -> tuple[Ints, NDArray[np.complex64]]:
         """Its own sites, and then the others that are near enough to interfere."""
         others = np.setdiff1d(np.arange(len(self.points_m)), self.cells)
         places = flatten(self.points_m[others], self.points_m[self.cells].mean(axis=0))
@@ -39,7 +44,7 @@ class Area:
                 np.abs(places) <= np.partition(np.abs(places), _OUTSIDERS - 1)[_OUTSIDERS - 1] + abs(self.sites).max()
             )
             others, places = others[near], places[near]
-        return np.r_[self.cells, others], np.r_[self.sites, places]
+        return np.r_[self.cells, others], np.r_[self.sites, places].astype(np.complex64)
 
     def site(self, cell: int) -> complex:
         return complex(self.sites[self.cells == cell][0])

@@ -70,8 +70,8 @@ class Population:
 
     def find(self, user: int, group: int) -> tuple[int, Channel | None]:
         """The home cell and the channel of the user behind a request of class number `group`."""
-        crowd, sheltered = (group if group in special else _ORDINARY for special in (self._crowds, self._sheltered))
-        return self._user(user, crowd, sheltered)
+        crowd = group if group in self._crowds else _ORDINARY
+        return self._user(user, crowd, group if group in self._sheltered else _ORDINARY)
 
     @cached_property
     def _areas(self) -> list[Area]:

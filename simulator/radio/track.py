@@ -1,6 +1,6 @@
 """What changes slowly along a user's way: path loss, line of sight, shadowing and the cell that serves it."""
 
-from itertools import pairwise
+from operator import sub
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,7 +79,7 @@ class Terrain:
             return Leg(gain_db[0, stretch:], clear[0, stretch:], distance_m[0, stretch:], [-stretch], numbers)
 
         changes, rows = _handovers(gain_db[: candidates * sectors], self._margin_db, min(patience, stretch))
-        serving = np.array(rows).repeat([stop - start for start, stop in pairwise([*changes, width])])[stretch:]
+        serving = np.array(rows).repeat(list(map(sub, [*changes[1:], width], changes)))[stretch:]
         taken = serving * width + self._own_steps
         at_site = taken if sectors == 1 else serving // sectors * width + self._own_steps
         heard = None
@@ -92,8 +92,7 @@ class Terrain:
 
     def _near(self, area: Area, points: Any) -> tuple[Ints, Any, int]:
         """The sites that matter at those points, where they are, and how many of the first may serve."""
-        cells, sites = area.audible if self._coupled else (area.cells, area.sites)
-        sites, own = sites.astype(np.complex64), len(area.cells)
+        (cells, sites), own = area.audible if self._coupled else (area.cells, area.singles), len(area.cells)
         if self._coupled and len(cells) > _HEARD:
             nearest_m = np.abs(points - sites).min(axis=0)
             nearest_m[nearest_m[:own].argmin()] = 0  # one of its own must be among them
@@ -126,11 +125,13 @@ class Terrain:
 def _handovers(gain_db: Singles, margin_db: float, patience: int) -> tuple[list[int], list[int]]:
     """The steps at which the strongest cell takes over, and its row."""
     width, wanted = gain_db.shape[1], b"\x01" * (patience + 1)
-    beaten = (gain_db < np.maximum.reduce(gain_db) - margin_db).tobytes()
-    steps, rows = [0], [int(gain_db[:, 0].argmax())]
+    best_db = np.maximum.reduce(gain_db)
+    # Searching bytes is several times as quick as asking NumPy at each handover.
+    beaten, strongest = (gain_db < best_db - margin_db).tobytes(), (gain_db == best_db).tobytes()
+    steps, rows = [0], [strongest[::width].find(1)]
     start = rows[0] * width
     while (found := beaten.find(wanted, start + steps[-1], start + width)) >= 0:
         steps.append(step := found - start + patience)
-        rows.append(int(gain_db[:, step].argmax()))
-        start = rows[-1] * width
+        rows.append(row := strongest[step::width].find(1))
+        start = row * width
     return steps, rows

@@ -33,12 +33,12 @@ def among(others, ready_ms, moves=10**15, each=True):
 
     def other(open_ms, close_ms, moves):
         yield env.timeout(open_ms * MS)
-        (stream := link(access, Scripted([0], moves))).open_stream(10, 1e6)
+        (stream := link(access, Scripted([0], moves))).open_stream(10, lambda: 1e6)
         yield env.timeout((close_ms - open_ms) * MS)
         stream.close()
 
     def own():
-        (stream := link(access, Scripted([1], moves))).open_stream(10, 1e6)
+        (stream := link(access, Scripted([1], moves))).open_stream(10, lambda: 1e6)
         yield env.timeout(ready_ms[-1] * MS)
         delivery = yield from stream.stream(0, np.array(ready_ms, float) * MS, each)
         assert env.now <= delivery.last

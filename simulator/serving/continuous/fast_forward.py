@@ -120,7 +120,7 @@ class FastForward:
         self.passes += run.count
         if self._trails:
             check_life(run.end - run.start)
-            self._durations.extend(run.durations())
+            self._durations.fromlist(run.durations())
             unneeded = len(self._durations) - (self.passes - next(iter(self._trails.values()))[0])
             if unneeded > _HISTORY:
                 del self._durations[:unneeded]

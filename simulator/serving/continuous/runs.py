@@ -1,7 +1,6 @@
 """Runs of passes with one membership. The server sleeps over a whole run, and cuts it short if need be."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
 from operator import sub
 
 
@@ -32,10 +31,10 @@ class SteadyRun:
     def longest(self) -> int:
         return self._first + self._slope * (self.count - 1)
 
-    def durations(self) -> Iterable[int]:
+    def durations(self) -> list[int]:
         if not self._slope:
             return [self._first] * self.count
-        return range(self._first, self._first + self._slope * self.count, self._slope)
+        return list(range(self._first, self._first + self._slope * self.count, self._slope))
 
     def _end_of(self, count: int) -> int:
         return self.start + count * self._first + self._slope * (count * (count - 1) // 2)
@@ -62,8 +61,8 @@ class DrawnRun:
     def longest(self) -> int:
         return max(self.durations())
 
-    def durations(self) -> Iterable[int]:
-        return map(sub, self._ends[1 : self.count + 1], self._ends)
+    def durations(self) -> list[int]:
+        return list(map(sub, self._ends[1 : self.count + 1], self._ends))
 
 
 Run = SteadyRun | DrawnRun
