@@ -69,18 +69,18 @@ class Simulation:
         if until_s is not None and not until_s >= self.now_s:
             raise InputError(f"until_s: the run is at {self.now_s:g} s, so it cannot go on until {until_s:g} s.")
         until = NEVER if until_s is None else ticks(until_s)
-        if until < NEVER:
+        if pausing := until < NEVER:
             call_at(self._system.env, until, lambda: None)  # no server jumps past an event
         step, peek = self._system.env.step, self._system.env.peek
         while peek() <= until:
             with suppress(simpy.core.EmptySchedule):
                 for _ in range(_EVENTS_BETWEEN_REPORTS):
                     step()
-                    if until < NEVER and peek() > until:
+                    if pausing and peek() > until:
                         break
             if self._progress:
                 self._progress(self._ledger.ended, self._source.expected)
-        self._paused_at = until if until < NEVER else self._paused_at
+        self._paused_at = until if pausing else self._paused_at
         if self.done:
             self._system.close()
 

@@ -1,5 +1,6 @@
 """Builds a scenario's servers, cells and links, and joins them to a source of requests."""
 
+from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import simpy
 
 from simulator.client.journey import Journey
-from simulator.client.sources import Begin, Source
+from simulator.client.sources import Source
 from simulator.client.world import World
 from simulator.errors import InputError
 from simulator.network.access import Access
@@ -70,8 +71,15 @@ class System:
             self._tell_router, bool(self._tell_router) or any(server.ended is not None for server in self.servers),
             self.history, self.scenario.prediction.output_cv, self.scenario.drafting,
         )  # fmt: skip
+        journey = _journey_kind(world)
+
+        def begin(requests: list[Request]) -> list[Journey]:
+            if population:
+                population.prepare(requests)
+            return list(map(journey, requests))
+
         self._incidents.schedule(self.env, lambda: not self.is_over())
-        source.start(self.env, _journeys(world))
+        source.start(self.env, begin)
 
     def is_over(self) -> bool:
         return self._source.is_over(self._ledger.ended)
@@ -93,8 +101,8 @@ class System:
             raise
 
 
-def _journeys(world: World) -> Begin:
-    """What starts each request's journey: the simplest kind that the run's servers, links and devices allow."""
+def _journey_kind(world: World) -> Callable[[Request], Journey]:
+    """The simplest that the run's servers, links and devices allow."""
     if not world.servers[0].log.streams:
         from simulator.client.batched import BatchedJourney
 

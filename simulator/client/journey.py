@@ -60,7 +60,7 @@ class Journey:
         return self._world.env.timeout(0, "")
 
     def deliver(self, service: Service) -> None:
-        self.drop(service, "on_time" if self._world.env.now <= self.request.deadline else "late", "")
+        self.drop(service, "on_time" if self._now <= self.request.deadline else "late", "")
 
     def drop(self, service: Service, outcome: Outcome, reason: Reason) -> None:
         self._held = None
@@ -75,7 +75,7 @@ class Journey:
 
     @property
     def _now(self) -> int:
-        return self._world.env.now  # type: ignore[return-value]
+        return self._world.env._now  # type: ignore[return-value]  # `now` would cost a second call
 
     def _set_out(self) -> None:
         self._submit(keep_times=self._world.ledger.tokens is not None)
@@ -99,7 +99,7 @@ class Journey:
         if self._abandoned < NEVER:
             outcome, reason = "aborted" if service.started_in >= 0 else "rejected", "abandoned"
             first_seen = first_seen if first_seen is not None and first_seen <= self._abandoned else None
-        world.ledger.record(service, self._route, outcome, reason, world.env.now, first_seen, gap)  # type: ignore[arg-type]
+        world.ledger.record(service, self._route, outcome, reason, self._now, first_seen, gap)
         if world.reports:
             self._report(service, outcome, reason, first_seen, gap)
         if self.listener:

@@ -21,13 +21,13 @@ from simulator.workload.requests import complete
 from simulator.workload.scan import Columns
 from simulator.workload.sessions import Tasks, classes_of, closed_loop_tasks, plan_tasks
 
-_PREPARED = 128  # journeys that look their users up together, which is much faster than one by one among other work
+_PREPARED = 64  # journeys that look their users up together, which is much faster than one by one among other work
 _LONGEST_BACKOFF_S = 8.0  # as in OpenAI's and Anthropic's Python libraries, which also take up to a quarter off
 _NANOSECOND = ticks(1e-9)  # a trace holds times to this
 _MOST_AT_ONE_INSTANT = 1000  # requests of one client
 _SENT_BEFORE_PROJECTING = 100_000
 
-Begin = Callable[[Request], Journey]
+Begin = Callable[[list[Request]], list[Journey]]
 
 
 class Source(Protocol):
@@ -73,10 +73,10 @@ class OpenLoop:
 
     def _send(self, env: simpy.Environment, begin: Begin) -> Generator[simpy.Event, None, None]:
         coming = iter(self._requests)
-        while journeys := list(map(begin, islice(coming, _PREPARED))):
-            for journey in journeys:
-                if journey.request.arrival > env.now:
-                    yield env.timeout(journey.request.arrival - env.now)
+        while requests := list(islice(coming, _PREPARED)):
+            for journey in begin(requests):
+                if (wait := journey.request.arrival - env.now) > 0:
+                    yield env.timeout(wait)
                 journey.start()
 
 
@@ -147,7 +147,7 @@ class Users:
         request.session, request.turn, request.attempt = tasks.session.item(row), block.turn.item(row), attempt
         if self._prefixes:
             request.prefix = tasks.prefix(row)
-        return self._begin(request)
+        return self._begin([request])[0]
 
     def later(self, wait_s: float, call: Callable[[], None]) -> None:
         call_at(self.env, next_multiple(int(self.env.now) + ticks(wait_s), _NANOSECOND), call)

@@ -29,7 +29,9 @@ def verifiers(target: PassCost, draft: PassCost | None) -> tuple[PassCost, ...]:
 
 def round_batch_s(target: PassCost, draft: PassCost | None, drafts: int, sequences: Amount) -> Amount:
     """The `batch_s` of a round's passes. Verifying more tokens touches more experts, and hides more of the reading."""
-    verifying_s = sum(cost.batch_s(sequences * (drafts + 1), sequences) for cost in verifiers(target, draft))
+    verifying_s = target.batch_s(sequences * (drafts + 1), sequences)
+    if draft and draft.mirrors:
+        verifying_s = verifying_s + draft.batch_s(sequences * (drafts + 1), sequences)
     return verifying_s + drafts * draft.batch_s(sequences, sequences) if draft else verifying_s
 
 

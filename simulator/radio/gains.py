@@ -51,7 +51,8 @@ def _tables(name: str, carrier_hz: float, elements: int, tilt_deg: float, floor:
 def table_rows(distance_m: Singles) -> Ints:
     rows: Ints = (distance_m.view(np.int32) >> _DROPPED_BITS).astype(np.int64)  # which `take` would do each time
     rows -= _NEAREST_ROW
-    return np.minimum(np.maximum(rows, 0, out=rows), ROWS - 1, out=rows)
+    np.minimum(np.maximum(rows, 0, out=rows), ROWS - 1, out=rows)
+    return rows
 
 
 def by_sector(radio: RadioSettings, gain_db: Singles, offsets: Any, rows: Ints, tables: GainTables) -> Singles:

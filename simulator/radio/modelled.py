@@ -1,7 +1,8 @@
 """A channel from the 3GPP model: a user's track, with fast fading on top."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from copy import copy
 from itertools import pairwise
 from math import floor, log, log10
@@ -18,7 +19,7 @@ from simulator.radio.mobility import Area, Walk
 from simulator.radio.model import ChannelModel
 from simulator.radio.penetration import Surroundings
 from simulator.radio.propagation import LIGHT_M_PER_S
-from simulator.radio.track import Leg
+from simulator.radio.track import Leg, Way
 from simulator.request import Ints
 from simulator.scenario.radio import Direction
 
@@ -37,8 +38,8 @@ _Plateau = tuple[int, int, float, float, Sequence[float]]
 
 class ModelledChannel(Channel):
     __slots__ = (
-        "_area", "_around", "_hold", "_key", "_leg_slots", "_legs", "_model", "_pace", "_parts", "_phase",
-        "_plateaus", "_shift", "_slow", "_spell", "_step_m", "_walk",
+        "_area", "_hold", "_leg_slots", "_legs", "_model", "_pace", "_parts", "_phase", "_plateaus", "_shift", "_slow",
+        "_spell", "_way",
     )  # fmt: skip
 
     def __init__(
@@ -46,22 +47,35 @@ class ModelledChannel(Channel):
         obstacles: Sequence[Obstacle] = (), around: Surroundings = _OUTDOORS,
     ) -> None:  # fmt: skip
         super().__init__(obstacles)
-        self._model, self._area, self._walk, self._around, self._parts = model, area, walk, around, 1
+        self._model, self._area, self._parts = model, area, 1
         radio, terrain, slot_m = model.radio, model.terrain, speed_m_per_s * SLOT_S
         self._hold = round(min(terrain.environment.step_m / slot_m, _STILL)) if slot_m else _STILL
-        self._step_m = self._hold * slot_m
         self._leg_slots = self._hold * terrain.leg_steps
         doppler_hz = speed_m_per_s * radio.carrier_hz / LIGHT_M_PER_S if radio.doppler_hz is None else radio.doppler_hz
         self._pace = round(doppler_hz * SLOT_S * SAMPLES_PER_CYCLE * 2**FRACTION_BITS)
         self._slow = doppler_hz < _SLOW_HZ
         key, phase, shift = rng.bit_generator.random_raw(3).tolist()
-        self._key, self._phase = key | 1, phase % (FADING_SAMPLES << FRACTION_BITS)
+        self._way = Way(walk, self._hold * slot_m, key | 1, int(radio.handover_wait_s / SLOT_S // self._hold), around)
+        self._phase: int = phase % (FADING_SAMPLES << FRACTION_BITS)
         # Users start at different steps of their first leg, or all would lose sight of their cells together.
         self._shift: int = self._leg_slots * shift >> 64
         self._legs: dict[int, Leg] = {}
         self._plateaus: dict[Direction, _Plateau] = {}
         # The slots from which and until which one cell is known to serve it, and that cell.
         self._spell = (-NEVER, NEVER, area.cells.item(0)) if len(area.cells) * radio.sectors == 1 else (0, 0, 0)
+
+    @staticmethod
+    def prepare(wanted: Iterable[tuple["ModelledChannel", int]]) -> None:
+        """Works out together the legs that those channels, of one model, will need at those slots."""
+        missing: dict[tuple[Area, int, bool], dict[tuple[ModelledChannel, int], None]] = defaultdict(dict)
+        for channel, slot in wanted:
+            if (number := (slot + channel._shift) // channel._leg_slots) not in channel._legs:
+                around = channel._way.around
+                missing[channel._area, around.floor, around.indoor_m is None][channel, number] = None
+        for (area, _, _), alike in missing.items():
+            legs = channel._model.terrain.legs(area, [(each._way, number) for each, number in alike])
+            for (channel, number), leg in zip(alike, legs, strict=True):
+                channel._keep(number, leg)
 
     def capacity(self, direction: Direction, first: int, count: int, lossless: bool = False) -> Amounts:
         number, start = divmod(first + self._shift, self._leg_slots)
@@ -153,13 +167,13 @@ class ModelledChannel(Channel):
             leg, origin = self._leg(number), first - start
             until = origin + self._leg_slots
             for index in range(bisect_right(leg.changes, start // self._hold) - 1, len(leg.cells)):
-                change = origin + max(leg.changes[index], 0) * self._hold
+                change = origin + leg.changes[index] * self._hold if leg.changes[index] > 0 else origin
                 if change >= stop:
                     until = change
                     break
                 if not spells or cell != leg.cells[index]:
                     since, cell = change, leg.cells[index]
-                    spells.append((max(since, first), cell))
+                    spells.append((since if since > first else first, cell))
             first = until
         self._spell = since, until, cell
         return spells
@@ -195,7 +209,9 @@ class ModelledChannel(Channel):
         stop = slot + hold - start % hold
         if model.interference:
             stop = min(stop, slot + PERIOD_SLOTS - slot % PERIOD_SLOTS)
-        snr, filled = self._sinr(direction, leg, step, slot, self._snr(direction, leg, step))
+        snr, filled = self._snr(direction, leg, step), 1.0
+        if model.interference or model.power_control:
+            snr, filled = self._sinr(direction, leg, step, slot, snr)
         plateau = slot, stop, snr, model.bytes_per_nat[direction] * filled, model.loops[leg.clear.item(step)]
         if not model.interference:  # whose level in that period may not be settled yet
             self._plateaus[direction] = plateau
@@ -207,7 +223,7 @@ class ModelledChannel(Channel):
     def _snr(self, direction: Direction, leg: Leg, step: int, blocked_db: float = 0.0) -> float:
         """At `power_dbm_per_hz`, and with no other cell sending."""
         snr_db: float = self._model.budget_db[direction] + leg.gain_db.item(step) - blocked_db
-        return 10 ** (min(snr_db, _HIGHEST_DB) / 10)
+        return 10 ** ((snr_db if snr_db < _HIGHEST_DB else _HIGHEST_DB) / 10)
 
     def _sinr(self, direction: Direction, leg: Leg, step: int, slot: int, snr: Any) -> tuple[Any, Any]:
         interference = self._model.interference
@@ -229,16 +245,16 @@ class ModelledChannel(Channel):
         return self._leg(number), start // self._hold
 
     def _leg(self, number: int) -> Leg:
-        legs, model = self._legs, self._model
-        if number not in legs:
-            if len(legs) == _LEGS_KEPT:
-                del legs[next(iter(legs))]
-            if model.interference:
-                model.keep_for_a_while(legs, number)
-            patience = int(model.radio.handover_wait_s / SLOT_S // self._hold)
-            way = self._walk, self._step_m, self._area, self._key
-            legs[number] = model.terrain.leg(number, *way, patience, self._around)
-        return legs[number]
+        if number not in self._legs:
+            self._keep(number, *self._model.terrain.legs(self._area, [(self._way, number)]))
+        return self._legs[number]
+
+    def _keep(self, number: int, leg: Leg) -> None:
+        if len(legs := self._legs) == _LEGS_KEPT:
+            del legs[next(iter(legs))]
+        if self._model.interference:
+            self._model.keep_for_a_while(legs, number)
+        legs[number] = leg
 
     def _within(self, direction: Direction, leg: Leg, start: int, first: int, count: int, lossless: bool) -> Amounts:
         """The capacity of slots that lie in one leg, from `start` slots into it."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from simulator.clock import ticks
 from simulator.errors import InputError, suggest
 from simulator.plugins import Plugin
 from simulator.radio.channel import SLOT_S, Channel, Obstacle
@@ -16,7 +17,7 @@ from simulator.radio.mobility import Area, Roam, Walk, circle, commute, find_are
 from simulator.radio.model import ChannelModel
 from simulator.radio.modelled import ModelledChannel
 from simulator.radio.penetration import Surroundings, draw_surroundings
-from simulator.request import Floats
+from simulator.request import Floats, Request
 from simulator.scenario.events import Blockage
 from simulator.scenario.network import Place
 from simulator.scenario.quantity import Quantity, draw
@@ -28,6 +29,7 @@ from simulator.streams import stream
 _USERS_KEPT = 20_000  # one that is forgotten is made again, the same
 _ROAD_M = 20.0  # how far from its route a user may be, unless its place says
 _ORDINARY = -1
+_SLOT = ticks(SLOT_S)
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,11 @@ class Population:
         """The home cell and the channel of the user behind a request of class number `group`."""
         crowd = group if group in self._crowds else _ORDINARY
         return self._user(user, crowd, group if group in self._sheltered else _ORDINARY)
+
+    def prepare(self, requests: Sequence[Request]) -> None:
+        """Works out where the users behind some coming requests will be, which is quicker for many at once."""
+        found = [(self.find(each.user, each.group)[1], each.arrival // _SLOT) for each in requests]
+        ModelledChannel.prepare([(channel, slot) for channel, slot in found if isinstance(channel, ModelledChannel)])
 
     @cached_property
     def _areas(self) -> list[Area]:

@@ -1,5 +1,7 @@
 """What changes slowly along a user's way: path loss, line of sight, shadowing and the cell that serves it."""
 
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise, repeat
 from operator import sub
 from typing import Any, NamedTuple
 
@@ -18,6 +20,16 @@ _STRETCH_M = 50
 _STRETCHES = 4  # in a leg
 _CANDIDATES = 3  # the nearest sites at each stretch of a leg are those that may serve it
 _HEARD = 19  # under load coupling, this many of the sites nearest to a leg serve it or interfere
+
+
+class Way(NamedTuple):
+    """What is one user's own."""
+
+    walk: Walk
+    step_m: float
+    key: int  # a random odd number, which gives it its place in the loops for each site
+    patience: int  # another cell takes over once it has led by the margin for this many whole steps
+    around: Surroundings
 
 
 class Heard(NamedTuple):
@@ -39,6 +51,17 @@ class Leg(NamedTuple):
     heard: Heard | None = None
 
 
+class _Links(NamedTuple):
+    """A row for each leg and each cell that matters on it, and a column for each step."""
+
+    leg: Ints
+    cells: Ints
+    may_serve: Bools  # a cell beyond the user's area only interferes
+    gain_db: Singles
+    clear: Bools  # these two have a row for each site, which its sectors share
+    distance_m: Singles
+
+
 class Terrain:
     """Works out any leg of any user's way, without the legs before it."""
 
@@ -57,81 +80,110 @@ class Terrain:
         # Each has a row for each place at which a leg can start.
         self._clear, self._blocked, self._sight = (sliding_window_view(np.r_[x, x[:width]], width) for x in loops)
 
-    def leg(
-        self, number: int, walk: Walk, step_m: float, area: Area, key: int, patience: int, around: Surroundings
-    ) -> Leg:
-        """`key` is the user's own random odd number, which gives it its place in the loops for each site.
+    def legs(self, area: Area, wanted: Sequence[tuple[Way, int]]) -> list[Leg]:
+        """The legs of those ways that have those numbers. Dozens together cost under half as much as one by one.
 
-        Another cell takes over once it has led by the margin for `patience` whole steps.
+        Their users must all be on one floor, and all indoors or all not.
         """
-        stretch, width, sectors = self._stretch, len(self._steps), self._sectors
-        points = walk((self._steps + number * self.leg_steps) * step_m).astype(np.complex64)
-        cells, sites, candidates = self._near(area, points[stretch // 2 :: stretch, None])
-        offsets = points - sites[:, None]
-        distance_m = np.abs(offsets)
-        # Multiply-shift hashing gives each site 32 random bits.
-        places = ((cells + 1).view(np.uint64) * key >> 32).view(np.int64)
-        gain_db, clear = self._gains(offsets, distance_m, places, number * self.leg_steps, around)
+        links, stretch, width = self._links(area, wanted), self._stretch, len(self._steps)
+        bounds = links.leg.searchsorted(np.arange(len(wanted) + 1)).tolist()
+        own_db = np.where(links.may_serve[:, None], links.gain_db, -np.inf) if self._coupled else links.gain_db
+        best_db = np.maximum.reduceat(own_db, bounds[:-1])[links.leg]
+        ranking = _Ranking((own_db < best_db - self._margin_db).tobytes(), (own_db == best_db).tobytes(), width)
+        patience = [min(way.patience, stretch) for way, _ in wanted]
+        changes, rows = zip(*map(ranking.handovers, bounds, bounds[1:], patience), strict=True)
+
+        spans = [span for steps in changes for span in map(sub, [*steps[1:], width], steps)]
+        serving = np.array(list(chain(*rows))).repeat(spans).reshape(-1, width)[:, stretch:]
+        taken = serving * width + self._own_steps
+        at_site = taken if self._sectors == 1 else serving // self._sectors * width + self._own_steps
+        by_step = links.gain_db.take(taken), links.clear.take(at_site), links.distance_m.take(at_site)
+        cells, heard = (
+            links.cells.tolist(),
+            self._heard(links, taken, serving, bounds) if self._coupled else repeat(None),
+        )
+        # Each leg has copies, so that one which is kept does not keep the others.
+        return [
+            Leg(
+                gain_db.copy(),
+                clear.copy(),
+                away_m.copy(),
+                [at - stretch for at in steps],
+                [cells[r] for r in own],
+                near,
+            )
+            for gain_db, clear, away_m, steps, own, near in zip(*by_step, changes, rows, heard, strict=False)
+        ]
+
+    def _links(self, area: Area, wanted: Sequence[tuple[Way, int]]) -> _Links:
+        ways, starts = [way for way, _ in wanted], [number * self.leg_steps for _, number in wanted]
+        walks = [way.walk((self._steps + start) * way.step_m) for way, start in zip(ways, starts, strict=True)]
+        points, stretch, sectors = np.array(walks, np.complex64), self._stretch, self._sectors
+        cells, sites = area.audible if self._coupled else (area.cells, area.singles)
+        leg, site = self._near(np.abs(points[:, stretch // 2 :: stretch, None] - sites), len(area.cells)).nonzero()
+        offsets, cells = points[leg] - sites[site, None], cells[site]
+        distance_m, keys = np.abs(offsets), np.array([way.key for way in ways], np.uint64)[leg]
+        places = ((cells + 1).view(np.uint64) * keys >> 32).view(np.int64)  # multiply-shift hashing: 32 bits a site
+        steps = np.array([start % SHADOWING_SAMPLES for start in starts])[leg]
+        gain_db, clear = self._gains(offsets, distance_m, places, steps, [way.around for way in ways], leg)
         if sectors > 1:
             cells = (cells[:, None] * sectors + np.arange(sectors)).ravel()
-        numbers = cells.tolist()
-        if len(numbers) == 1 and not self._coupled:
-            return Leg(gain_db[0, stretch:], clear[0, stretch:], distance_m[0, stretch:], [-stretch], numbers)
+            leg, site = leg.repeat(sectors), site.repeat(sectors)
+        return _Links(leg, cells, site < len(area.cells), gain_db, clear, distance_m)
 
-        changes, rows = _handovers(gain_db[: candidates * sectors], self._margin_db, min(patience, stretch))
-        serving = np.array(rows).repeat(list(map(sub, [*changes[1:], width], changes)))[stretch:]
-        taken = serving * width + self._own_steps
-        at_site = taken if sectors == 1 else serving // sectors * width + self._own_steps
-        heard = None
+    def _near(self, away_m: Singles, own: int) -> Bools:
+        """Whether each site matters on each leg, from its distance at each stretch. The first `own` sites may serve."""
+        legs, _, sites = away_m.shape
+        if sites <= (_HEARD if self._coupled else _CANDIDATES):
+            return np.ones((legs, sites), bool)
+        each = np.arange(legs)
         if self._coupled:
-            coupling = np.exp(gain_db * DB)
-            coupling.put(taken, 0)
-            heard = Heard(cells, coupling[:, stretch:].T, serving)
-        changes, numbers = [step - stretch for step in changes], [numbers[row] for row in rows]
-        return Leg(gain_db.take(taken), clear.take(at_site), distance_m.take(at_site), changes, numbers, heard)
-
-    def _near(self, area: Area, points: Any) -> tuple[Ints, Any, int]:
-        """The sites that matter at those points, where they are, and how many of the first may serve."""
-        (cells, sites), own = area.audible if self._coupled else (area.cells, area.singles), len(area.cells)
-        if self._coupled and len(cells) > _HEARD:
-            nearest_m = np.abs(points - sites).min(axis=0)
-            nearest_m[nearest_m[:own].argmin()] = 0  # one of its own must be among them
-            chosen = np.sort(nearest_m.argpartition(_HEARD - 1)[:_HEARD])
-            return cells[chosen], sites[chosen], int(chosen.searchsorted(own))
-        if not self._coupled and own > _CANDIDATES:
-            nearest = np.abs(points - sites).argpartition(_CANDIDATES - 1)
-            chosen = np.bincount(nearest[:, :_CANDIDATES].ravel()).nonzero()[0]
-            return cells[chosen], sites[chosen], len(chosen)
-        return cells, sites, own
+            away_m = away_m.min(axis=1, keepdims=True)
+            away_m[each, 0, away_m[:, 0, :own].argmin(axis=1)] = 0  # one of its own must be among them
+        count, near = _HEARD if self._coupled else _CANDIDATES, np.zeros((legs, sites), bool)
+        near[each[:, None, None], away_m.argpartition(count - 1)[:, :, :count]] = True
+        return near
 
     def _gains(
-        self, offsets: Any, distance_m: Singles, places: Ints, step: int, around: Surroundings
+        self, offsets: Any, distance_m: Singles, places: Ints, steps: Ints, around: list[Surroundings], leg: Ints
     ) -> tuple[Singles, Bools]:
         """Each cell's gain at each step, and whether its site has a direct path. A site's sectors share the draws."""
-        indoor_m = around.indoor_m
-        tables, rows = gain_tables(self._radio, around.floor, indoor_m is not None), table_rows(distance_m)
-        outdoor_rows = rows if indoor_m is None else table_rows(distance_m - indoor_m)
-        clear = self._sight[((places >> 16) + step) % SHADOWING_SAMPLES] < tables.chance.take(outdoor_rows)
-        starts, kinds = (places + step) % SHADOWING_SAMPLES, rows + clear * ROWS
+        indoors, rows = around[0].indoor_m is not None, table_rows(distance_m)
+        tables = gain_tables(self._radio, around[0].floor, indoors)
+        inside_m = np.array([each.indoor_m for each in around], np.float32)[leg, None] if indoors else 0
+        outdoor_rows = table_rows(distance_m - inside_m) if indoors else rows
+        clear = self._sight[((places >> 16) + steps) % SHADOWING_SAMPLES] < tables.chance.take(outdoor_rows)
+        starts, kinds = (places + steps) % SHADOWING_SAMPLES, rows + clear * ROWS
         gain_db = np.where(clear, self._clear[starts], self._blocked[starts])
         gain_db *= tables.spread_db.take(kinds)
         gain_db += tables.gain_db.take(kinds)
-        if around.loss_db:
-            gain_db -= around.loss_db
+        if any(losses_db := [each.loss_db for each in around]):
+            gain_db -= np.array(losses_db, np.float32)[leg, None]
         gain_db = by_sector(self._radio, gain_db, offsets, rows, tables)
-        return gain_db, clear if indoor_m is None else np.zeros_like(clear)
+        return gain_db, np.zeros_like(clear) if indoors else clear
+
+    def _heard(self, links: _Links, taken: Ints, serving: Ints, bounds: list[int]) -> Iterator[Heard]:
+        coupling = np.exp(links.gain_db * DB)
+        coupling.put(taken, 0)
+        for rows, (low, high) in zip(serving, pairwise(bounds), strict=True):
+            yield Heard(links.cells[low:high].copy(), coupling[low:high, self._stretch :].copy().T, rows - low)
 
 
-def _handovers(gain_db: Singles, margin_db: float, patience: int) -> tuple[list[int], list[int]]:
-    """The steps at which the strongest cell takes over, and its row."""
-    width, wanted = gain_db.shape[1], b"\x01" * (patience + 1)
-    best_db = np.maximum.reduce(gain_db)
-    # Searching bytes is several times as quick as asking NumPy at each handover.
-    beaten, strongest = (gain_db < best_db - margin_db).tobytes(), (gain_db == best_db).tobytes()
-    steps, rows = [0], [strongest[::width].find(1)]
-    start = rows[0] * width
-    while (found := beaten.find(wanted, start + steps[-1], start + width)) >= 0:
-        steps.append(step := found - start + patience)
-        rows.append(row := strongest[step::width].find(1))
-        start = row * width
-    return steps, rows
+class _Ranking(NamedTuple):
+    """Flags by cell and step, as bytes: searching them is several times as quick as asking NumPy at each handover."""
+
+    beaten: bytes  # by more than the margin
+    strongest: bytes
+    width: int
+
+    def handovers(self, low: int, high: int, patience: int) -> tuple[list[int], list[int]]:
+        """Among the rows from `low` up to `high`: the steps at which the strongest cell takes over, and its row."""
+        (beaten, strongest, width), wanted = self, b"\x01" * (patience + 1)
+        strongest, steps, rows, step = strongest[low * width : high * width], [], [], 0
+        while step >= 0:
+            steps.append(step)
+            rows.append(row := low + strongest[step::width].find(1))
+            start = row * width
+            found = beaten.find(wanted, start + step, start + width)
+            step = found - start + patience if found >= 0 else -1
+        return steps, rows

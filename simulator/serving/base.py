@@ -60,7 +60,7 @@ class DraftingClient(Client, Protocol):
 class Held(Service):
     """A request while a server has it."""
 
-    client: Client = field(kw_only=True)
+    client: Client = field(init=False)  # its server sets this as it takes the request
     cancelled: bool = False
 
     def drop(self, outcome: Outcome, reason: Reason) -> None:
@@ -95,7 +95,7 @@ class Server(ABC, Generic[HeldT]):
 
     @property
     def now(self) -> int:
-        return self.env.now  # type: ignore[return-value]
+        return self.env._now  # type: ignore[return-value]  # `now` would cost a second call
 
     @property
     @abstractmethod
@@ -107,7 +107,8 @@ class Server(ABC, Generic[HeldT]):
         request = client.request
         longest = self.longest_tokens - request.input_tokens
         predicted = request.predicted_tokens
-        held = self._hold(client, predicted if predicted <= longest else max(longest, 1), token_times)
+        held = self._hold(request, predicted if predicted <= longest else max(longest, 1), token_times)
+        held.client = client
         if self._host_s and self.up:
             host_time = ticks(self._host_s(request.input_tokens))
             self.env.timeout(host_time).callbacks.append(lambda _: self._receive(held, longest))
@@ -161,7 +162,7 @@ class Server(ABC, Generic[HeldT]):
         """How many are waiting, if nobody can start though `max_sequences` would allow it. Otherwise -1."""
 
     @abstractmethod
-    def _hold(self, client: Client, predicted_tokens: int, token_times: list[Ints] | None) -> HeldT: ...
+    def _hold(self, request: Request, predicted_tokens: int, token_times: list[Ints] | None) -> HeldT: ...
 
     @abstractmethod
     def _accept(self, held: HeldT) -> None: ...

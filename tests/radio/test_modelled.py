@@ -13,7 +13,7 @@ from simulator.radio.channel import slot_bytes
 from simulator.radio.mobility import Area
 from simulator.radio.penetration import Surroundings
 from simulator.radio.propagation import ENVIRONMENTS
-from simulator.radio.track import Terrain
+from simulator.radio.track import Terrain, Way
 from simulator.scenario.radio import RadioSettings
 from tests.radio.test_propagation import standard_db
 from tests.radio.users import channels, population
@@ -71,7 +71,9 @@ def sight(name, way_m, users):
     """By user and step, whether the mast is in sight on a way that `way_m` gives for each step of a leg."""
     terrain, mast = Terrain(RadioSettings(environment=name), 0), Area(np.array([0]), np.zeros((1, 3)))
     keys = np.random.default_rng(0).bit_generator.random_raw(users).tolist()
-    return np.array([terrain.leg(0, way_m, 1, mast, key | 1, 0, Surroundings()).clear for key in keys])
+    return np.array(
+        [leg.clear for leg in terrain.legs(mast, [(Way(way_m, 1, key | 1, 0, Surroundings()), 0) for key in keys])]
+    )
 
 
 @pytest.mark.parametrize(("name", "farthest_m"), [("umi", 150), ("uma", 300), ("rma", 3000), ("inh", 40)])

@@ -67,7 +67,9 @@ class Pace:
         """The work of a member's next `steps` steps, from `context`."""
         if not self.windowed:
             return self.step.work_s(steps, context, accepted)
-        work_s: Any = sum(cost.run_s(steps, context, accepted + 1, self.depth + 1) for cost in self._verifiers)
+        work_s = steps * 0.0
+        for cost in self._verifiers:
+            work_s = work_s + cost.run_s(steps, context, accepted + 1, self.depth + 1)
         for done in range(self.depth):
             work_s = work_s + (self._draft or self._target).run_s(steps, context + done, accepted + 1)
         return work_s

@@ -48,13 +48,14 @@ class Scheduler:
             horizon = min(horizon, self.kv.draft_ready if self.kv.draft_ready > now else NEVER)
         self.decoding_bytes = decoding.needed_bytes()
         preempted = self.decoding_bytes > self.kv.room_bytes and self._make_room(now)
+        if not (self.waiting.size or self._prefilling or devices.ready or drafts.behind):
+            return decoding.passes_until(now, horizon) if decoding.size else None
 
         budget = self._settings.max_batch_tokens - decoding.width
         if devices.ready:
             budget -= devices.schedule(budget)
         if self.prefill_tokens < budget and (self.prefill_tokens or decoding.size):
             budget = self.prefill_tokens
-        self._chunks = []
         for sequence in self._prefilling:
             budget -= self._add_chunk(sequence, budget)
         if self.waiting.size and not preempted:
@@ -84,12 +85,8 @@ class Scheduler:
         done = self.decoding.advance(run)
         if self.devices.checks:
             done += self.devices.apply(run.end, time)
-        for sequence, new, _ in self._chunks:
-            sequence.computed += new
-            if self.kv.prefixes:
-                self._publish(sequence)
-            if sequence.computed == sequence.prompt_tokens and self._first_token(sequence, run.end):
-                done.append(sequence)
+        if self._chunks:
+            done += self._prefilled(run.end)
         for sequence in done:
             self.remove(sequence, run.end)
         return done
@@ -99,7 +96,7 @@ class Scheduler:
         run.keep(run.count - 1)
         self._charge(now - run.start)
         self.decoding.advance(run)
-        self.devices.checks = []
+        self._chunks, self.devices.checks = [], []
 
     def remove(self, sequence: Sequence, now: int) -> None:
         if sequence.token_times is not None:
@@ -211,6 +208,17 @@ class Scheduler:
         if tokens:
             self._chunks.append((sequence, tokens, sequence.computed))
         return tokens
+
+    def _prefilled(self, now: int) -> list[Sequence]:
+        """Applies a pass's chunks, and returns the sequences that they complete."""
+        chunks, self._chunks, done = self._chunks, [], []
+        for sequence, new, _ in chunks:
+            sequence.computed += new
+            if self.kv.prefixes:
+                self._publish(sequence)
+            if sequence.computed == sequence.prompt_tokens and self._first_token(sequence, now):
+                done.append(sequence)
+        return done
 
     def _first_token(self, sequence: Sequence, now: int) -> bool:
         """A prompt's last chunk yields a token. Returns whether that completes the request."""

@@ -14,7 +14,7 @@ from simulator.results.records import ServerLog
 from simulator.scenario.server import ServerSettings
 from simulator.serving.acceptance import Acceptance
 from simulator.serving.alarm import AFTER_ARRIVALS, Alarm
-from simulator.serving.base import Client, Held, Server
+from simulator.serving.base import Held, Server
 from simulator.serving.continuous.admission import AdmissionController
 from simulator.serving.continuous.decoding import DecodeBatch, Decoding
 from simulator.serving.continuous.epochs import EpochLog
@@ -141,8 +141,8 @@ class ContinuousServer(Server[Sequence]):
         if self._admission:
             self._admission.report_last(self.now, self.machine)
 
-    def _hold(self, client: Client, predicted_tokens: int, token_times: list[Ints] | None) -> Sequence:
-        sequence = Sequence(client.request, predicted_tokens, token_times, client=client)
+    def _hold(self, request: Request, predicted_tokens: int, token_times: list[Ints] | None) -> Sequence:
+        sequence = Sequence(request, predicted_tokens, token_times)
         sequence.wanted, sequence.device_depth = self._terms.depth, self._terms.device_depth
         return sequence
 

@@ -11,12 +11,12 @@ from simulator.hardware.cost_plugin import PluggedCost
 from simulator.hardware.machine import Machine
 from simulator.policies.api.plan_rules import checked_plan
 from simulator.policies.api.problem import Plan, Problem, StaticPolicy
-from simulator.request import Ints
+from simulator.request import Ints, Request
 from simulator.results.records import ServerLog
 from simulator.scenario.server import ServerSettings
 from simulator.serving.acceptance import Acceptance
 from simulator.serving.alarm import AFTER_PASSES, Alarm
-from simulator.serving.base import PATIENCE_EPOCHS, Client, Server
+from simulator.serving.base import PATIENCE_EPOCHS, Server
 from simulator.serving.static.batch import PaddedBatch, Start
 from simulator.serving.static.queued import QueuedRequest
 from simulator.serving.static.waiting import RecentRecord, WaitingQueue
@@ -102,8 +102,8 @@ class StaticServer(Server[QueuedRequest]):
 
     # The epochs.
 
-    def _hold(self, client: Client, predicted_tokens: int, token_times: list[Ints] | None) -> QueuedRequest:
-        return QueuedRequest(client.request, predicted_tokens, token_times, client=client)
+    def _hold(self, request: Request, predicted_tokens: int, token_times: list[Ints] | None) -> QueuedRequest:
+        return QueuedRequest(request, predicted_tokens, token_times)
 
     def _accept(self, held: QueuedRequest) -> None:
         self.requeue(held)
