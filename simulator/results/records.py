@@ -124,5 +124,9 @@ class ServerLog:
         """Adds a row of `EPOCH_COLUMNS`."""
         self._epochs.fromlist(row)
 
+    def add_epochs(self, *columns: Floats) -> None:
+        """Adds many rows at once."""
+        self._epochs.frombytes(np.column_stack(columns).ravel().view(np.uint8).data)
+
     def epochs(self) -> dict[str, Floats]:
         return dict(zip(EPOCH_COLUMNS, np.asarray(self._epochs).reshape(-1, len(EPOCH_COLUMNS)).T, strict=True))

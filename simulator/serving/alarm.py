@@ -1,6 +1,7 @@
 """A sleep that can be cut short, and that ends after everything else in its instant."""
 
 from collections.abc import Callable
+from itertools import cycle
 
 import simpy
 from simpy.events import NORMAL, EventPriority
@@ -26,12 +27,12 @@ class Alarm:
         self._priority = priority
         self._event: simpy.Event | None = None
         self.time = NEVER
-        self._jumps = 0
+        self._may_jump = cycle(range(_MOST_JUMPS))
 
     def jump(self, until: int) -> bool:
         """Moves the clock to `until` if nothing else is due by then, which saves sleeping and its event."""
-        due, self._jumps = self._env._queue, self._jumps + 1
-        if (due and due[0][0] <= until) or not self._jumps % _MOST_JUMPS:
+        due = self._env._queue
+        if (due and due[0][0] <= until) or not next(self._may_jump):
             return False
         self._env._now = until
         return True

@@ -64,7 +64,7 @@ def test_two_cells_loads_settle_at_the_fixed_point(streamed):
 
     for user, demand in zip(users, bits_per_s, strict=True):
         if streamed:
-            link(access, user).open_stream(demand / 8 / 40, 40)
+            link(access, user).open_stream(demand / 8 / 40, lambda: 40)
         else:
             env.process(send(user, demand / 8 / 40))
     seconds = 100 if streamed else 3

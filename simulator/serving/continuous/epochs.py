@@ -1,37 +1,45 @@
 """A continuous server's rows of `epochs.csv`: the state after the last change in each epoch that had one."""
 
+from array import array
 from collections.abc import Sized
 
-from simulator.clock import NEVER, SECOND, next_multiple, ticks
+import numpy as np
+
+from simulator.clock import NEVER, SECOND, ticks
 from simulator.results.records import ServerLog
 from simulator.serving.continuous.scheduler import Scheduler
 
+_COUNTS = 7  # in a row
+
 
 class EpochLog:
-    """`pending` are the requests that wait for the policy, and so are not yet the scheduler's."""
+    """Keeps plain counts, and works the columns out at the end. `pending` are those that wait for the policy."""
 
     def __init__(self, log: ServerLog, scheduler: Scheduler, pending: Sized) -> None:
         self._log, self._scheduler, self._pending = log, scheduler, pending
         self._epoch = ticks(log.settings.epoch_s)
-        self._row: list[float] = []
-        self._ends = -1  # the epoch of that row
-        self._joined_before = self._joined = 0  # by the start of that epoch, and by its last change
+        self._rows = array("d")
+        self._row: list[float] = []  # of the epoch that is under way
+        self._ends = -1
 
     def note(self, now: int) -> None:
-        """Call this once a change has been scheduled. The shares are the parts of the batch in each mode."""
-        scheduler, kv = self._scheduler, self._scheduler.kv
+        """Call this once a change has been scheduled."""
+        scheduler = self._scheduler
         if now > self._ends:
-            self._log.epoch(self._row)
-            self._ends, self._joined_before = next_multiple(now, self._epoch), self._joined
-        scheduler.changed, self._joined = False, scheduler.joined
-        joined, size, loaded = self._joined - self._joined_before, len(scheduler.running), kv.draft_ready < NEVER
-        sd_share = scheduler.drafts.drafting() / size if size and loaded else 0.0
-        used_bytes = kv.all_bytes[loaded] - (kv.room_bytes - scheduler.decoding_bytes)
+            self._rows.fromlist(self._row)
+            self._ends = now + -now % self._epoch
+        scheduler.changed, loaded = False, scheduler.kv.draft_ready < NEVER
         self._row = [
-            self._ends / SECOND, scheduler.waiting.size + len(self._pending) + joined, joined,
-            1 - sd_share if size else 0.0, sd_share, used_bytes, used_bytes - kv.weight_bytes[loaded] if size else 0,
+            self._ends / SECOND, scheduler.waiting.size + len(self._pending), scheduler.joined, len(scheduler.running),
+            loaded, loaded and scheduler.drafts.drafting(), scheduler.kv.room_bytes - scheduler.decoding_bytes,
         ]  # fmt: skip
 
     def close(self) -> None:
-        self._log.epoch(self._row)
-        self._row = []
+        """Writes the log. Its shares are the parts of the batch in each mode."""
+        self._rows.fromlist(self._row)
+        time_s, waiting, joined, size, loaded, drafting, free_bytes = np.reshape(self._rows, (-1, _COUNTS)).T
+        self._rows, self._row = array("d"), []
+        kv, joined, sd_share = self._scheduler.kv, np.diff(joined, prepend=0), drafting / np.maximum(size, 1)
+        used_bytes = np.take(kv.all_bytes, loaded > 0) - free_bytes
+        kv_bytes = (used_bytes - np.take(kv.weight_bytes, loaded > 0)) * (size > 0)
+        self._log.add_epochs(time_s, waiting + joined, joined, (size > 0) - sd_share, sd_share, used_bytes, kv_bytes)

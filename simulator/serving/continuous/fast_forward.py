@@ -153,12 +153,11 @@ class FastForward:
 
     def _advance_ad(self) -> list[Sequence]:
         stops, passes = self._stops, self.passes
-        if len(stops) > 2 and stops[1][0] != passes != stops[2][0]:  # the root's children, in a heap
-            stopped = stops[:1]
-        else:
-            stopped = sorted([entry for entry in stops if entry[0] == passes])
+        _, _, last_pass, sequence, _ = stops[0]
+        if last_pass == passes and len(stops) > 2 and stops[1][0] != passes != stops[2][0]:  # the heap's next two
+            return [sequence]
         done = []
-        for _, _, last_pass, sequence, _ in stopped:
+        for _, _, last_pass, sequence, _ in sorted([entry for entry in stops if entry[0] == passes]):
             if last_pass == passes:
                 done.append(sequence)
             else:

@@ -16,7 +16,8 @@ from simulator.serving.continuous.runs import Run
 from simulator.serving.continuous.sequence import AWAY, DECODING, GONE, PREFILLING, WAITING, Chunk, Chunks, Sequence
 from simulator.serving.continuous.waiting import WaitingQueue
 
-_WHOLE = 1 << 40  # shares of a pass are whole parts of this, so that they add up exactly
+_BITS = 40
+_WHOLE = 1 << _BITS  # shares of a pass are whole parts of this, so that they add up exactly
 
 
 class Scheduler:
@@ -75,18 +76,18 @@ class Scheduler:
         """Returns the sequences that are complete, and have left."""
         if self.kv.prefixes:
             self.evict(run)
-        time = run.end - run.start
+        time, gaps = run.end - run.start, self._gaps
+        if (longest := run.longest() if run.count > 1 else time) > gaps.latest:
+            gaps.latest = longest
         if self._chunks or self.devices.checks:
             self._charge(time)
+            done = self.decoding.advance(run)
+            if self.devices.checks:
+                done += self.devices.apply(run.end, time)
+            self._prefill(run.end, done)
         else:
             self._token_time += time * (_WHOLE // self.decoding.size)
-        if time > self._gaps.latest and (longest := run.longest() if run.count > 1 else time) > self._gaps.latest:
-            self._gaps.latest = longest
-        done = self.decoding.advance(run)
-        if self.devices.checks:
-            done += self.devices.apply(run.end, time)
-        if self._chunks:
-            done += self._prefilled(run.end)
+            done = self.decoding.advance(run)
         for sequence in done:
             self.remove(sequence, run.end)
         return done
@@ -107,7 +108,7 @@ class Scheduler:
             if sequence.state == DECODING:
                 self.decoding.remove(sequence)
                 self._gaps.leave(sequence)
-                sequence.gpu_time += self._token_time // _WHOLE
+                sequence.gpu_time += self._token_time >> _BITS
             elif sequence.state == AWAY:
                 self.devices.remove(sequence)
             else:
@@ -143,7 +144,7 @@ class Scheduler:
         token_time = time * (_WHOLE // tokens)
         self._token_time += token_time
         for sequence, new, _ in chunks:
-            sequence.gpu_time += new * token_time // _WHOLE
+            sequence.gpu_time += new * token_time >> _BITS
 
     # Joining and leaving.
 
@@ -209,16 +210,15 @@ class Scheduler:
             self._chunks.append((sequence, tokens, sequence.computed))
         return tokens
 
-    def _prefilled(self, now: int) -> list[Sequence]:
-        """Applies a pass's chunks, and returns the sequences that they complete."""
-        chunks, self._chunks, done = self._chunks, [], []
-        for sequence, new, _ in chunks:
+    def _prefill(self, now: int, done: list[Sequence]) -> None:
+        """Applies a pass's chunks, and adds the sequences that they complete to `done`."""
+        for sequence, new, _ in self._chunks:
             sequence.computed += new
             if self.kv.prefixes:
                 self._publish(sequence)
             if sequence.computed == sequence.prompt_tokens and self._first_token(sequence, now):
                 done.append(sequence)
-        return done
+        self._chunks = []
 
     def _first_token(self, sequence: Sequence, now: int) -> bool:
         """A prompt's last chunk yields a token. Returns whether that completes the request."""
@@ -235,7 +235,7 @@ class Scheduler:
             self.devices.answer(sequence, now)
             return done
         sequence.state = DECODING
-        sequence.gpu_time -= self._token_time // _WHOLE
+        sequence.gpu_time -= self._token_time >> _BITS
         self.decoding.add(sequence)
         self._gaps.join(sequence)
         return False
