@@ -98,6 +98,7 @@ def row(load, runs, trace, server, drafts):
     (latency_s, ttft_s), (real_s, real_ttft_s) = np.mean(ours, axis=0), real.mean(axis=0)
     cells = [f"{load:.0%}", len(runs[0]), f"Accepted at {acceptance:.2f}" if drafts else "None"]
     cells += [", ".join(f"{seconds:.2f}" for seconds in real[:, 0]), f"{latency_s:.2f}"]
+    cells.insert(-1, f"{np.ptp(real[:, 0]) / real_s:.0%}")
     return [*cells, f"{latency_s / real_s - 1:+.1%}", f"{ttft_s / real_ttft_s - 1:+.1%}"], real_s, latency_s
 
 
@@ -115,8 +116,8 @@ def validate(folder, budget_s, seconds, repeats):
             measured, url = out / f"{load}-{'draft' if drafts else 'plain'}-{repeat}.csv", drafting if drafts else plain
             runs.setdefault((drafts, load), []).append(replayed(url, out / f"{load}.csv", measured, seconds))
 
-    print("\n| Load | Requests | Draft | Mean latency of each real run, s | Predicted, s | Error | Of first token |")
-    print("|---" * 7 + "|")
+    print("\n| Load | Requests | Draft | Real mean latencies, s | Spread | Predicted, s | Error | Of first token |")
+    print("|---" * 8 + "|")
     means = {}
     for (drafts, load), answers in sorted(runs.items()):
         cells, *means[drafts, load] = row(load, answers, out / f"{load}.csv", server, drafts)

@@ -11,6 +11,8 @@ from simulator.scenario.limits import MAX_DRAFT_TOKENS, MAX_SECONDS
 
 _WHOLE = (int, np.integer)
 _REAL = (*_WHOLE, float, np.floating)
+_QUIET = f"quiet_s is 0 to {MAX_SECONDS:g} seconds"
+_DEPTH = f"depth is from 0 to {MAX_DRAFT_TOKENS}"
 _DEVICE_DEPTH = f"a depth on a device is a whole number from 1 to {MAX_DRAFT_TOKENS}"
 _NEEDS_DRAFT = "a depth above 0 needs a draft model, and needs it loaded"
 
@@ -22,13 +24,14 @@ def checked_decision(name: str, view: View, decision: Any) -> Decision:
         if not kept:
             raise PluginError("policy", name, rule)
 
-    require(isinstance(decision, Decision), f"decide() must return a Decision, not {type(decision).__name__}")
+    if not isinstance(decision, Decision):
+        raise PluginError("policy", name, f"decide() must return a Decision, not {type(decision).__name__}")
     review_s, quiet_s = decision.review_s, decision.quiet_s
     require(review_s is None or (isinstance(review_s, _REAL) and review_s >= 0), "review_s is 0 or more seconds")
-    require(isinstance(quiet_s, _REAL) and 0 <= quiet_s <= MAX_SECONDS, f"quiet_s is 0 to {MAX_SECONDS:g} seconds")
+    require(isinstance(quiet_s, _REAL) and 0 <= quiet_s <= MAX_SECONDS, _QUIET)
     cap, depth = decision.prefill_tokens, decision.depth
     require(cap is None or (isinstance(cap, _WHOLE) and cap >= 0), "prefill_tokens is a whole number, 0 or more")
-    require(isinstance(depth, _WHOLE) and 0 <= depth <= MAX_DRAFT_TOKENS, f"depth is from 0 to {MAX_DRAFT_TOKENS}")
+    require(isinstance(depth, _WHOLE) and 0 <= depth <= MAX_DRAFT_TOKENS, _DEPTH)
     require(not depth or (view.machine.draft and decision.draft_loaded is not False), _NEEDS_DRAFT)
     on_devices, device_depth = decision.device_depths, decision.device_depth
     require(isinstance(device_depth, _WHOLE) and 0 <= device_depth <= MAX_DRAFT_TOKENS, _DEVICE_DEPTH)
