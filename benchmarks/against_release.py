@@ -1,14 +1,14 @@
 """Compares this checkout with a released commit: `python -m benchmarks.against_release [--time] [WORD ...]`.
 
 The release's own bundled scenarios run under each of its policies in both, and every released column is compared.
-Words choose among the cases, as in `camera` or `fcfs`. With `--time`, speed.toml and Melbourne run turn about
-in both, or those that the words choose.
+Words choose among the cases, as in `camera` or `fcfs`. With `--time`, speed.toml and Melbourne are timed in both,
+or those that the words choose. That needs Linux.
 """
 
 import argparse
+import compileall
 import hashlib
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -49,21 +49,27 @@ def released_tree() -> Path:
     return folder
 
 
-def python_in(tree: Path, *arguments: object) -> float:
-    """Runs Python with that tree's `simulator`. Returns the processor time."""
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+def python_in(tree: Path, *arguments: object) -> subprocess.Popen:
+    """Starts Python with that tree's `simulator`."""
     line, environment = [sys.executable, *map(str, arguments)], os.environ | {"PYTHONPATH": str(tree)}
-    subprocess.run(line, cwd=tree, env=environment, check=True, stdout=subprocess.DEVNULL)
-    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return subprocess.Popen(line, cwd=tree, env=environment, stdout=subprocess.DEVNULL)
+
+
+def finish(process: subprocess.Popen) -> float:
+    """Waits for it, and returns its processor time."""
+    _, process.returncode, usage = os.wait4(process.pid, 0)
+    if process.returncode:
+        raise SystemExit(f"Failed: {process.args}")
+    return usage.ru_utime + usage.ru_stime
 
 
 def differences(scenario: Path, policy: str, changes: list[str]) -> list[str]:
     release = released_tree()
     saved = release / f"{scenario.stem}-{policy}-{hashlib.sha1(repr(changes).encode()).hexdigest()[:8]}.pickle"
     if not saved.exists():
-        python_in(release, "-c", _RUN, scenario, policy, saved, *changes)
+        finish(python_in(release, "-c", _RUN, scenario, policy, saved, *changes))
     with tempfile.TemporaryDirectory() as folder:
-        python_in(ROOT, "-c", _RUN, scenario, policy, Path(folder) / "new", *changes)
+        finish(python_in(ROOT, "-c", _RUN, scenario, policy, Path(folder) / "new", *changes))
         before, after = pd.read_pickle(saved), pd.read_pickle(Path(folder) / "new")
     found = []
     for name, old in before.items():
@@ -81,9 +87,19 @@ def differences(scenario: Path, policy: str, changes: list[str]) -> list[str]:
 
 
 def time_ratio(*arguments: object, rounds: int) -> float:
-    """Of this checkout's processor time to the release's, for one command."""
-    line = ("-m", "simulator", *arguments)
-    return median(python_in(ROOT, *line) / python_in(released_tree(), *line) for _ in range(rounds))
+    """Of this checkout's processor time to the release's, for one command.
+
+    The two run together on one core, and so take turns every few milliseconds. A shared machine's pace drifts by a
+    fifth within a minute, which would hide the difference between runs made one after the other.
+    """
+    trees, ratios = (ROOT, released_tree()), []
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    for tree in trees:
+        compileall.compile_dir(tree / "simulator", quiet=1)  # as pip does when it installs
+    for _ in range(rounds):
+        ours, released = map(finish, [python_in(tree, "-m", "simulator", *arguments) for tree in trees])
+        ratios.append(ours / released)
+    return median(ratios)
 
 
 def timed_cases() -> Iterator[tuple[str, list[object], int]]:
@@ -91,7 +107,7 @@ def timed_cases() -> Iterator[tuple[str, list[object], int]]:
     yield "speed.toml", [shared("scenarios/speed.toml")], 9
     for speed in SPEEDS_M_PER_S:
         changes = (f"--set={key}={value}" for key, value in melbourne(speed).items())
-        yield f"Melbourne at {speed:g} m/s", [released_tree() / "scenarios/edge-cell.toml", *changes], 3
+        yield f"Melbourne at {speed:g} m/s", [released_tree() / "scenarios/edge-cell.toml", *changes], 1
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """A journey over the radio and the backhaul: uplink, route, backhaul, server, backhaul, downlink."""
 
 from collections.abc import Generator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,15 @@ from simulator.scenario.radio import Direction
 Process = Generator[simpy.Event, Any, None]
 Step = Generator[simpy.Event, Any, Reason]
 NOTICE_BYTES = 100  # assumed: a cancellation or a refusal, with its headers
+
+
+def drive(process: Process, event: simpy.Event | None = None) -> None:
+    """Runs a process that nobody waits for, without the two events that SimPy would start and end it with."""
+    try:
+        awaited = process.send(event and event._value)
+    except StopIteration:
+        return
+    awaited.callbacks.append(partial(drive, process))
 
 
 class RemoteJourney(Journey):

@@ -4,7 +4,7 @@ from math import inf
 
 import numpy as np
 
-from simulator.client.remote import Process, RemoteJourney
+from simulator.client.remote import Process, RemoteJourney, drive
 from simulator.clock import check_life
 from simulator.network.stream import Delivery
 from simulator.network.transfer import SLOT
@@ -15,7 +15,7 @@ class StreamedJourney(RemoteJourney):
     __slots__ = ()
 
     def _set_out(self) -> None:
-        self._world.env.process(self._send())
+        drive(self._send())
 
     def estimate(self, tokens: int) -> tuple[float, float]:
         link, token_bytes = self._link, self._reply_bytes(1)
@@ -31,7 +31,7 @@ class StreamedJourney(RemoteJourney):
 
     def deliver(self, service: Service) -> None:
         self._leave_server(service, "")
-        self._world.env.process(self._stream(service))
+        drive(self._stream(service))
 
     def drop(self, service: Service, outcome: Outcome, reason: Reason) -> None:
         self._leave_server(service, reason)
