@@ -97,3 +97,17 @@ def test_a_router_that_breaks_the_rule_is_told_so(tmp_path):
 def test_bad_routers_are_refused(router, message):
     with pytest.raises(simulator.InputError, match=message):
         simulator.run(scenario({}), router=router)
+
+
+@pytest.mark.parametrize("learns", [True, False])
+def test_the_forecast_learns_of_a_throttle_unless_the_router_does_without_it(tmp_path, learns):
+    class Watcher:
+        uses_forecast = learns
+
+        def route(self, view):
+            seen.append(view.expected_s(view.servers[0]))
+            return view.servers[0]
+
+    seen, events = [], [{"kind": "throttle", "start_s": 0, "factor": 3}]
+    replay(tmp_path, [(index, 10, 5) for index in range(40)], {"events": events}, router=Watcher())
+    assert seen[-1] > 1.4 * seen[0] if learns else seen[-1] == seen[0]

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 from math import acos, exp, log2, pi
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from simulator.network.transfer import SLOT
 from simulator.radio.channel import slot_bytes
 from simulator.radio.mobility import Area
 from simulator.radio.penetration import Surroundings
@@ -172,3 +174,30 @@ def test_a_channel_is_one_function_of_time_however_it_is_read(environment, speed
             pieces.capacity_at("uplink", first + start, 20), expected[start : start + 20], rtol=1e-4
         )
         assert pieces.cells(first + start, first + stop)[0][1] == whole.reading(first + start).cell
+
+
+@settings(max_examples=15)
+@given(
+    radio=st.fixed_dictionaries(
+        {"sectors": st.sampled_from([1, 3]), "interference": st.sampled_from(["constant", "load"])}
+    ),
+    cells_m=st.sampled_from([(0,), (0, 150, 900), tuple(range(0, 2400, 100))]),
+    wanted=st.lists(st.tuples(st.integers(0, 9), st.integers(0, 2), st.integers(0, 10**6)), min_size=2, max_size=12),
+)
+def test_ways_worked_out_together_are_those_worked_out_one_by_one(radio, cells_m, wanted):
+    kinds = [{"name": "street"}, {"name": "car", "penetration": "car"}]
+    kinds.append({"name": "flat", "penetration": "indoor-low", "floor": {"dist": "choice", "values": [0, 5]}})
+    radio |= {"speed_m_per_s": 10, "downlink": {"background_load": 0.5}}
+
+    def seen(together):
+        users = population(radio, cells_m, **{"workload.classes": kinds})
+        if together:
+            users.prepare(
+                [SimpleNamespace(user=user, group=group, arrival=slot * SLOT) for user, group, slot in wanted]
+            )
+        found = [(users.find(user, group)[1], slot) for user, group, slot in wanted]
+        return [
+            (each.reading(slot), each.cells(slot, slot + 5000), each.sinr_db("downlink", slot)) for each, slot in found
+        ]
+
+    assert seen(together=True) == seen(together=False)
