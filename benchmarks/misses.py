@@ -31,7 +31,7 @@ _LONG = _arrivals(0.6) | {
 }
 _FAILING = {"events": [{"kind": "outage", "start_s": 20, "duration_s": 40}]}
 _HOPELESS = {"workload.classes.assistant.deadline_s": 0.01, "workload.classes.assistant.deadline_per_token_s": 0}
-_GUESSING = {"prediction": {"output_cv": 3, "acceptance_cv": 1}}
+_GUESSING = {"prediction": {"output_cv": 3, "acceptance_cv": 1}}  # which causes few misses, so its runs are longer
 # The policies that a cause can touch, and how it is planted among short requests and among long ones.
 _PLANTS: dict[str, tuple[tuple[str, ...], dict[str, Any], dict[str, Any]]] = {
     "radio": (_EVERY, {"radio.uplink.bandwidth_hz": 500}, {"radio.uplink.bandwidth_hz": 1000}),
@@ -40,7 +40,7 @@ _PLANTS: dict[str, tuple[tuple[str, ...], dict[str, Any], dict[str, Any]]] = {
     "infeasible": (_EVERY, _HOPELESS, _HOPELESS),
     "network": (_EVERY, {"network.servers": [{"delay_s": 2.3}]}, {"network.servers": [{"delay_s": 5}]}),
     "epoch": (_PLANNING, {"server.epoch_s": 5}, {"server.epoch_s": 20}),
-    "prediction": (_PLANNING, _GUESSING, _GUESSING),
+    "prediction": (_PLANNING, _arrivals(2, 1500) | _GUESSING, _arrivals(0.6, 1500) | _GUESSING),
     "outage": (_EVERY, _FAILING, _FAILING),
 }
 
