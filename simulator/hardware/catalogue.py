@@ -1,5 +1,6 @@
 """GPUs and models, by catalogue name or from a user's file."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +16,32 @@ _VERSION = 1
 
 
 def gpu_names() -> list[str]:
-    return _names("gpus")
+    return list(_names("gpus"))
 
 
 def model_names() -> list[str]:
-    return _names("models")
+    return list(_names("models"))
 
 
 def find_gpu(name: str, key: str = "server.gpu") -> Gpu:
-    path = _find("gpus", name, key)
-    return validate(Gpu, _read(path), str(path))
+    return (_bundled_gpu if name in _names("gpus") else _gpu)(_find("gpus", name, key))
 
 
 def find_model(name: str, key: str = "server.model") -> Model:
-    path = _find("models", name, key)
+    return (_bundled_model if name in _names("models") else _model)(_find("models", name, key))
+
+
+def _gpu(path: Path) -> Gpu:
+    return validate(Gpu, _read(path), str(path))
+
+
+def _model(path: Path) -> Model:
     # Not by the suffix .json: in Hugging Face's cache, config.json is a link to a file that has none.
     return read_model_file(_read(path), str(path)) if path.suffix.lower() == ".toml" else read_config(path)
+
+
+# Every server of every run asks. A user's own file may change between runs, so it is read each time.
+_bundled_gpu, _bundled_model = cache(_gpu), cache(_model)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -41,8 +52,9 @@ def _read(path: Path) -> dict[str, Any]:
     return data
 
 
-def _names(folder: str) -> list[str]:
-    return sorted(path.stem for path in (_HERE / folder).glob("*.toml"))
+@cache
+def _names(folder: str) -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in (_HERE / folder).glob("*.toml")))
 
 
 def _find(folder: str, name: str, key: str) -> Path:
