@@ -81,6 +81,8 @@ def differences(scenario: Path, policy: str, changes: list[str]) -> list[str]:
             same = (was == now).fillna(False) | (was.isna() & now.isna())
             if column.startswith("lost_"):  # the release charged one picosecond as a mark of short memory
                 same |= (old[column] - new[column]).abs() < 2e-12
+            if (name, column) == ("timeseries", "queue"):  # a mean, whose terms are added in another order
+                same |= (old[column] - new[column]).abs() < 1e-9
             if count := int((~same).sum()):
                 found.append(f"{name}.{column} ({count} of {len(old)})")
     return found
