@@ -27,6 +27,8 @@ POLICIES = (
     "balance", "ad-only", "sd-only", "equal-compute", "equal-memory", "equal-both", "two-ad", "exact", "balance-plus",
     "fcfs-ad", "fcfs-sd", "edf-ad", "edf-sd", "live", "live-ad", "live-sd",
 )  # fmt: skip
+# Sums whose terms are now added in another order, and by how much that may change them.
+_ROUNDING = {("requests", "alone_s"): 1e-12, ("timeseries", "queue"): 1e-9, ("timeseries", "memory_bytes"): 4}
 _RUN = """
 import pickle, sys, tomllib, simulator
 changes = {key: tomllib.loads(f'v = {value}')['v'] for key, value in (each.split('=', 1) for each in sys.argv[4:])}
@@ -81,8 +83,8 @@ def differences(scenario: Path, policy: str, changes: list[str]) -> list[str]:
             same = (was == now).fillna(False) | (was.isna() & now.isna())
             if column.startswith("lost_"):  # the release charged one picosecond as a mark of short memory
                 same |= (old[column] - new[column]).abs() < 2e-12
-            if (name, column) == ("timeseries", "queue"):  # a mean, whose terms are added in another order
-                same |= (old[column] - new[column]).abs() < 1e-9
+            if (name, column) in _ROUNDING:
+                same |= (old[column] - new[column]).abs() <= _ROUNDING[name, column]
             if count := int((~same).sum()):
                 found.append(f"{name}.{column} ({count} of {len(old)})")
     return found

@@ -41,8 +41,8 @@ def times_alone(
         # A static batch's prefill yields a draft and no token, and its rounds are planned whole.
         rounds = steps / made if chunk_tokens else np.ceil(output / made * (1 - 1e-12))
         stride = made * (rounds > 1) + (rounds <= 1) * 1e-9  # part of one round starts where the whole would
-        fixed_s = rounds * round_batch_s(target, draft, depth, 1.0)
-        decode_s = sum(rounds_work_s(target, draft, depth, rounds, prompt, stride), fixed_s)
+        decode_s = rounds * round_batch_s(target, draft, depth, 1.0)
+        decode_s += rounds_work_s(target, draft, depth, rounds, prompt, stride)
         prefill_s = prefill_s + draft.prefill_s(new, known)
         prefill_s += _chunks_s(draft, new, chunk_tokens) if chunk_tokens else draft.batch_s(new) - draft.fixed_s
         fits = prompt + output + depth + 1 <= machine.longest_tokens(True)

@@ -37,10 +37,10 @@ def round_batch_s(target: PassCost, draft: PassCost | None, drafts: int, sequenc
 
 def rounds_work_s(
     target: PassCost, draft: PassCost, drafts: int, rounds: Amount, context: Amount, stride: Amount
-) -> list[Amount]:
-    """One sequence's work in verifying and in drafting, over rounds whose contexts rise from `context` by `stride`."""
-    verifying_s = [cost.run_s(rounds, context, stride, drafts + 1) for cost in verifiers(target, draft)]
-    return [*verifying_s, drafts * draft.run_s(rounds, context, stride)]
+) -> Amount:
+    """One sequence's work over that many rounds, whose contexts rise from `context` by `stride` each."""
+    verifying_s = sum(cost.run_s(rounds, context, stride, drafts + 1) for cost in verifiers(target, draft))
+    return verifying_s + drafts * draft.run_s(rounds, context, stride)
 
 
 class RoundCost(NamedTuple):

@@ -52,7 +52,7 @@ def server_loads(requests: Requests, records: dict[str, Floats], servers: Sequen
         if machine.draft:
             draft, made = machine.draft.cost, tokens_a_round(requests.acceptance[rows][drafted], depth)
             rounds, prompt, known = later[drafted] / made, prompt[drafted], known[drafted]
-            work_s += np.sum(rounds_work_s(target, draft, depth, rounds, prompt, made))
+            work_s += rounds_work_s(target, draft, depth, rounds, prompt, made).sum()
             work_s += draft.prefill_s(prompt - known, known).sum()
         loads.append(min(float(work_s) * SECOND / server.busy, 1.0) if server.busy else 0.0)
     return loads
