@@ -11,11 +11,11 @@ from math import inf
 import numpy as np
 
 from simulator.clock import ticks
-from simulator.radio.channel import SLOT_S, Channel
+from simulator.radio.channel import SLOT as SLOT
+from simulator.radio.channel import Channel
 from simulator.request import Floats
 from simulator.scenario.radio import LONGEST_TRANSFER_S, Direction
 
-SLOT = ticks(SLOT_S)
 LONGEST = ticks(LONGEST_TRANSFER_S)
 # A change in a cell's load takes effect this much later, so what a stream's last token will meet is usually known when
 # it is made. It is about the least time from a stream's opening to its first token on the air.

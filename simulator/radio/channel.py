@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from simulator.clock import ticks
 from simulator.request import Ints
 from simulator.scenario.radio import Direction, LinkSettings
 
 SLOT_S = 0.001
+SLOT = ticks(SLOT_S)
 LOWEST_SNR = 0.1
 _SERVING_SLOTS = 10**7
 # The factor on Shannon's bound and the highest SNR used: the SHARC simulator's IMT values.

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from simulator.clock import ticks
 from simulator.errors import InputError, suggest
 from simulator.plugins import Plugin
-from simulator.radio.channel import SLOT_S, Channel, Obstacle
+from simulator.radio.channel import SLOT, SLOT_S, Channel, Obstacle
 from simulator.radio.custom import CustomChannel, CustomModel
 from simulator.radio.measured import MeasuredChannel, Recording, read_recording
 from simulator.radio.mobility import Area, Roam, Walk, circle, commute, find_areas
@@ -29,7 +28,6 @@ from simulator.streams import stream
 _USERS_KEPT = 20_000  # one that is forgotten is made again, the same
 _ROAD_M = 20.0  # how far from its route a user may be, unless its place says
 _ORDINARY = -1
-_SLOT = ticks(SLOT_S)
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ class Population:
 
     def prepare(self, requests: Sequence[Request]) -> None:
         """Works out where the users behind some coming requests will be, which is quicker for many at once."""
-        found = [(self.find(each.user, each.group)[1], each.arrival // _SLOT) for each in requests]
+        found = [(self.find(each.user, each.group)[1], each.arrival // SLOT) for each in requests]
         ModelledChannel.prepare([(channel, slot) for channel, slot in found if isinstance(channel, ModelledChannel)])
 
     @cached_property

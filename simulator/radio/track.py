@@ -98,22 +98,13 @@ class Terrain:
         taken = serving * width + self._own_steps
         at_site = taken if self._sectors == 1 else serving // self._sectors * width + self._own_steps
         by_step = links.gain_db.take(taken), links.clear.take(at_site), links.distance_m.take(at_site)
-        cells, heard = (
-            links.cells.tolist(),
-            self._heard(links, taken, serving, bounds) if self._coupled else repeat(None),
-        )
-        # Each leg has copies, so that one which is kept does not keep the others.
-        return [
-            Leg(
-                gain_db.copy(),
-                clear.copy(),
-                away_m.copy(),
-                [at - stretch for at in steps],
-                [cells[r] for r in own],
-                near,
-            )
-            for gain_db, clear, away_m, steps, own, near in zip(*by_step, changes, rows, heard, strict=False)
-        ]
+        heard = self._heard(links, taken, serving, bounds) if self._coupled else repeat(None)
+        cells, legs = links.cells.tolist(), []
+        for gain_db, clear, distance_m, steps, own, near in zip(*by_step, changes, rows, heard, strict=False):
+            takeovers = [step - stretch for step in steps], [cells[row] for row in own]
+            # Copies, so that a leg which is kept does not keep the others.
+            legs.append(Leg(gain_db.copy(), clear.copy(), distance_m.copy(), *takeovers, near))
+        return legs
 
     def _links(self, area: Area, wanted: Sequence[tuple[Way, int]]) -> _Links:
         ways, starts = [way for way, _ in wanted], [number * self.leg_steps for _, number in wanted]

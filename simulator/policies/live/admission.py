@@ -4,6 +4,7 @@ from math import ceil, exp, inf
 
 import numpy as np
 
+from simulator.policies.live import objective
 from simulator.policies.live.estimate import NO_LIMIT_S, Service
 from simulator.policies.live.objective import GAP_USED, LATENCY_PRICE, Conditions, displaced, miss, peak_bytes, slack
 from simulator.request import Bools, Floats
@@ -93,18 +94,16 @@ class Admission:
         """Where time is free, one that does not fit may as well wait for memory in the server's own queue."""
         for option in order:
             members = np.concatenate([self._members, options[:, option, None]], axis=1)
-            room_bytes = self._room_bytes - self._end_bytes - Service(*options[:, option].tolist()).end_bytes
-            if room_bytes >= 0 or not self._discount or peak_bytes(Service(*members)) <= self._room_bytes:
+            if not self._discount or peak_bytes(Service(*members), self._room_bytes) <= self._room_bytes:
                 self._take(members)
                 return option
         return None
 
     def _take(self, members: Floats) -> None:
         self._members, self._batch, self._size = members, (batch := Service(*members)), members.shape[1]
-        total = Service(*members.sum(axis=1).tolist())
-        self._fixed_s: float = self._passes.fixed_s.item(int(max(batch.depth.tolist(), default=0)))
-        self._stall_s, self._pass_s = float(total.stall_s), float(self._fixed_s + total.work_s)
-        self._chunks, self._end_bytes = float(total.chunks), float(total.end_bytes)
+        stall_s, pass_s, deepest = objective.load(batch, self._passes.fixed_s)
+        self._stall_s, self._pass_s, self._fixed_s = float(stall_s), float(pass_s), self._passes.fixed_s[deepest]
+        self._chunks = float(batch.chunks.sum())
         self._gap_s = _least(batch.gap_s, self._pass_s)
         self._discount = self._discount_at(self._size)
         long_epoch = self._size and self._epoch_s > _LONG_EPOCH_S

@@ -27,7 +27,7 @@ class EpochLog:
         scheduler = self._scheduler
         if now > self._ends:
             self._rows.fromlist(self._row)
-            self._ends = now + -now % self._epoch
+            self._ends = now + -now % self._epoch  # `next_multiple`, written out for speed
         scheduler.changed, loaded = False, scheduler.kv.draft_ready < NEVER
         self._row = [
             self._ends / SECOND, scheduler.waiting.size + len(self._pending), scheduler.joined, len(scheduler.running),

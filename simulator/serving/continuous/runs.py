@@ -11,6 +11,7 @@ class SteadyRun:
 
     def __init__(self, start: int, first: int, slope: int, count: int) -> None:
         self.start, self._first, self._slope, self.count = start, first, slope, count
+        # `_end_of`, written out: every run of passes comes here.
         self.end = start + count * first + slope * (count * (count - 1) // 2) if count > 1 else start + first
 
     def keep(self, count: int) -> None:
@@ -19,9 +20,8 @@ class SteadyRun:
     def cut(self, time: int) -> None:
         """Ends with the pass that is in flight at `time`."""
         if time < self.end:
-            count = (
-                -((self.start - time) // self._first) if time > self.start else 1
-            )  # were no pass slower than the first
+            # As many as there would be, were no pass slower than the first.
+            count = -((self.start - time) // self._first) if time > self.start else 1
             end = self._end_of(count)
             if count > 1 and end - self._first - self._slope * (count - 1) >= time:
                 self.keep(bisect_left(range(count), time, key=self._end_of))
