@@ -1,7 +1,7 @@
 """Runs of passes with one membership. The server sleeps over a whole run, and cuts it short if need be."""
 
 from bisect import bisect_left
-from operator import sub
+from itertools import accumulate
 
 
 class SteadyRun:
@@ -43,26 +43,24 @@ class SteadyRun:
 class DrawnRun:
     """Passes with SD sequences, worked out from their acceptance draws."""
 
-    __slots__ = ("_ends", "count", "end", "lefts", "start")
+    __slots__ = ("_durations", "count", "end", "start")
 
-    def __init__(self, ends: list[int], lefts: list[list[int]]) -> None:
-        # Both lists begin with the state before the first pass.
-        self.start, self._ends = ends[0], ends
-        self.lefts = lefts  # after each pass, the tokens that each SD sequence has left
-        self.keep(len(ends) - 1)
+    def __init__(self, start: int, durations: list[int], end: int) -> None:
+        self.start, self._durations, self.count, self.end = start, durations, len(durations), end
 
     def keep(self, count: int) -> None:
-        self.count, self.end = count, self._ends[count]
+        del self._durations[count:]
+        self.count, self.end = count, self.start + sum(self._durations)
 
     def cut(self, time: int) -> None:
         if time < self.end:
-            self.keep(bisect_left(self._ends, time, 1))
+            self.keep(bisect_left(list(accumulate(self._durations)), time - self.start) + 1)
 
     def longest(self) -> int:
-        return max(self.durations())
+        return max(self._durations)
 
     def durations(self) -> list[int]:
-        return list(map(sub, self._ends[1 : self.count + 1], self._ends))
+        return self._durations
 
 
 Run = SteadyRun | DrawnRun

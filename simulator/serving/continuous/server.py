@@ -41,7 +41,7 @@ class ContinuousServer(Server[Sequence]):
         kv, timer = KvCache(machine, settings.prefix_cache), self._timer()
         asked = not getattr(policy.decide, "admits_all", False)
         skips = settings.skip_passes and isinstance(timer, PassTimer)
-        decoding: Decoding = FastForward(timer, kv, asked) if skips else DecodeBatch(timer, kv)  # type: ignore[arg-type]
+        decoding: Decoding = FastForward(timer, kv) if skips else DecodeBatch(timer, kv)  # type: ignore[arg-type]
         self._scheduler = Scheduler(settings, kv, decoding, self.acceptance)
         admission = AdmissionController(policy, policy_name, self._scheduler, log, self._give_up, self._screen)
         self._admission = admission if asked else None

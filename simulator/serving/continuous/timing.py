@@ -10,9 +10,11 @@ from simulator.hardware.cost import PassCost
 from simulator.hardware.cost_plugin import PluggedCost
 from simulator.hardware.machine import Machine
 from simulator.hardware.speculation import RoundCost
-from simulator.serving.continuous.sequence import NO_CHUNKS, Chunks
+from simulator.serving.continuous.sequence import Chunks
 
 _REMEMBERED = 1 << 10  # sizes of batch
+
+Depths = tuple[int, ...]
 
 
 @dataclass(slots=True, frozen=True)
@@ -34,10 +36,11 @@ class PassTimer:
         self._lines: dict[tuple[int, int], Line] = {}
         self._batch = _remembered(self._target, least=1)  # a pass must move the clock
         self._draft_batch = _remembered(self._draft, least=0)
+        self._later_drafts = lru_cache(_REMEMBERED)(self._after_first_draft)
 
     def step(self, chunks: Chunks, decoding: Row[tuple[int, int]]) -> int:
         """With sequences `decoding` at these depths and contexts."""
-        ticks = self.shared(chunks, len(decoding), [depth for depth, _ in decoding if depth])
+        ticks = self.shared(chunks, len(decoding), tuple([depth for depth, _ in decoding if depth]))
         for depth, context in decoding:
             line = self.line(depth, context)
             ticks += line.base + line.slope * context + (line.mixed * (context + depth + 1) if chunks.target else 0)
@@ -54,11 +57,14 @@ class PassTimer:
             line = self._lines[depth, until] = Line(round(cost.base_s), round(cost.slope_s), mixed, until)
         return line
 
-    def decoding(self, size: int, depths: Row[int]) -> int:
+    def decoding(self, size: int, depths: Depths) -> int:
         """`shared`, for a pass with nothing else in it."""
-        return self.shared(NO_CHUNKS, size, depths) if depths else self._batch(size, size)
+        if not depths:
+            return self._batch(size, size)
+        drafts = self._draft_batch(len(depths), len(depths)) + self._later_drafts(depths)
+        return drafts + self._batch(size + sum(depths), size)
 
-    def shared(self, chunks: Chunks, decoding: int, depths: Row[int]) -> int:
+    def shared(self, chunks: Chunks, decoding: int, depths: Depths) -> int:
         """All of a step but the decoding sequences' lines. `depths` are of those that draft."""
         target, ticks, tokens, sequences = self._target, 0, decoding, decoding
         for _, new, context in chunks.target:
@@ -74,16 +80,17 @@ class PassTimer:
             return ticks + (round(target.batch_s(tokens, sequences)) or 1)
         return ticks + self._batch(tokens, sequences)
 
-    def _drafting(self, chunks: Chunks, depths: Row[int]) -> int:
+    def _drafting(self, chunks: Chunks, depths: Depths) -> int:
         """The draft prefills in its first pass, and needs one for that alone only if nobody is drafting."""
         draft, ticks, tokens = self._draft, 0, len(depths)
         for _, new, context in chunks.draft:
             ticks += round(draft.prefill_s(new, context))
             tokens += new
-        ticks += self._draft_batch(tokens, len(depths) + len(chunks.draft))
-        if draft.mirrors and depths:
-            ticks += self._draft_batch(sum(depths) + len(depths), len(depths))
+        return ticks + self._draft_batch(tokens, len(depths) + len(chunks.draft)) + self._later_drafts(depths)
+
+    def _after_first_draft(self, depths: Depths) -> int:
         done, sequences = 1, len(depths)
+        ticks = self._draft_batch(sum(depths) + sequences, sequences) if self._draft.mirrors and depths else 0
         for depth in sorted(set(depths)):
             ticks += (depth - done) * self._draft_batch(sequences, sequences)
             done, sequences = depth, sequences - depths.count(depth)

@@ -143,6 +143,14 @@ def test_preemption_equals_a_plain_stepper(policy):
     assert (result.requests["preempted_s"] > 0).any()
 
 
+def test_long_speculation_equals_a_plain_stepper():
+    """Each request's rounds are planned in several stretches, and the sums of the passes to come are moved on."""
+    classes = [{"input_tokens": 40, "output_tokens": uniform(600, 1500), "acceptance": 0.2}]
+    arrivals = {"rate_per_s": 0.15, "duration_s": 150}
+    result, _ = compare({"policy": "fcfs-sd", "workload.classes": classes, "workload.arrivals": arrivals})
+    assert result.tokens["made_s"].nunique() > 5000
+
+
 @pytest.mark.parametrize("policy", ["fcfs-ad", "fcfs-sd"])
 def test_no_pass_is_skipped_across_the_end_of_a_sliding_window(policy):
     """Every sequence decodes from within its window to far beyond it, where its cost is another line."""
