@@ -10,7 +10,7 @@ from simulator.network.access import Access
 from simulator.network.cell import Cell
 from simulator.network.outflow import Outflow
 from simulator.network.stream import Delivery, Stream
-from simulator.network.transfer import SLOT, Transfer
+from simulator.network.transfer import CRUMB_BYTES, SLOT, Transfer, send
 from simulator.radio.channel import SLOT_S, Channel
 from simulator.request import Floats, Request
 from simulator.scenario.radio import LONGEST_TRANSFER_S, Direction
@@ -65,11 +65,12 @@ class Link:
         """Lives through the fades. False if the link made no progress for `timeout_s`, or was closed."""
         access, env, request = self._access, self._access.env, self._request
         wait = access.wait(direction, request.user)
-        transfer = Transfer(self.channel, direction, size_bytes, int(env.now) + wait, access.timeout)
-        if not access.shared or transfer.left_bytes <= 0:
-            end, arrived = transfer.run(access.free[direction])
-            yield env.timeout(end - env.now)
+        now = int(env.now)
+        if not access.shared or size_bytes <= CRUMB_BYTES:
+            end, arrived = send(self.channel, direction, size_bytes, now + wait, access.timeout, access.free[direction])
+            yield env.timeout(end - now)
             return arrived
+        transfer = Transfer(self.channel, direction, size_bytes, now + wait, access.timeout)
         self._transfer = transfer, transfer.time, transfer.left_bytes
         if access.scheduler:
             transfer.sender = request.user, request.arrival, request.expected_deadline()
@@ -143,8 +144,8 @@ class Link:
         if spent > _NOTICEABLE and spent - transfer.airtime / access.free[direction] > _NOTICEABLE:
             # One that failed was crowded out only if its channel could have carried something while it stalled.
             since, sent_bytes = (now - access.timeout, 1.0) if failed else (start, size_bytes - transfer.left_bytes)
-            alone = Transfer(self.channel, direction, sent_bytes, max(since, start), access.timeout)
-            end, arrived = alone.run(access.free[direction])
+            free = access.free[direction]
+            end, arrived = send(self.channel, direction, sent_bytes, max(since, start), access.timeout, free)
             self._crowded += max(now - end, 0) * arrived
 
     def _end_stream(self, origin: int, ready: Floats, delivery: Delivery) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simulator.clock import check_life
-from simulator.network.transfer import CRUMB_BYTES, LONGEST, MOST_SLOTS, SLOT, Transfer, Window, cumulative
+from simulator.network.transfer import CRUMB_BYTES, LONGEST, MOST_SLOTS, SLOT, Window, cumulative, send
 from simulator.radio.channel import Channel
 from simulator.request import Floats, Ints
 
@@ -65,7 +65,7 @@ class Stream:
         return Delivery(first, end, lost, seen)
 
     def _send(self, start: int) -> tuple[int, bool]:
-        return Transfer(self._channel, "downlink", self._size_bytes, start, self._timeout).run(self._share)
+        return send(self._channel, "downlink", self._size_bytes, start, self._timeout, self._share)
 
     def _shortcut(self) -> int | None:
         """The last token's arrival from the slots around it alone, or None where they do not settle it.

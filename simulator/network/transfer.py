@@ -22,6 +22,7 @@ LONGEST = ticks(LONGEST_TRANSFER_S)
 LAG_SLOTS = 20
 MOST_SLOTS = 16_384  # that are looked at together
 FEW_SLOTS = 24  # up to which plain Python beats NumPy
+_WALKED_SLOTS = 200  # and up to which it does if it can stop as soon as a transfer is over
 _SMALL_BYTES = 2000  # a transfer that may well be over in a few slots
 _USUAL_SLOT_BYTES = 150  # a guess, which sizes such a transfer's first window
 CRUMB_BYTES = 1e-4  # rounding must not leave so little behind that it waits out a gap
@@ -122,11 +123,20 @@ class Transfer:
         self.airtime += (time - self.time) * share
         self.time, self._position = time, position
 
-    def run(self, share: float) -> tuple[int, bool]:
-        """When it ends at a share that never changes, and whether it got through."""
-        while self.left_bytes > 0 and not self.dead:
-            self.look_ahead()
-            if (time := self.finish(share)) is not None:
-                return time, True
-            self.advance(self.end, share)
-        return self.time, self.left_bytes <= 0
+
+def send(
+    channel: Channel, direction: Direction, size_bytes: float, start: int, timeout: int, share: float
+) -> tuple[int, bool]:
+    """When a transfer ends at a share that never changes, and whether it got through."""
+    if size_bytes <= CRUMB_BYTES:
+        return start, True
+    most_slots = _WALKED_SLOTS if timeout > _WALKED_SLOTS * SLOT else timeout // SLOT
+    if (time := channel.walk(direction, start, (size_bytes - CRUMB_BYTES) / share, most_slots)) is not None:
+        return time, True
+    transfer = Transfer(channel, direction, size_bytes, start, timeout)
+    while transfer.left_bytes > 0 and not transfer.dead:
+        transfer.look_ahead()
+        if (time := transfer.finish(share)) is not None:
+            return time, True
+        transfer.advance(transfer.end, share)
+    return transfer.time, transfer.left_bytes <= 0

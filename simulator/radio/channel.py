@@ -59,6 +59,13 @@ class Channel(ABC):
         carried: list[float] = self.capacity(direction, first, count).tolist()
         return carried
 
+    def walk(self, direction: Direction, start: int, size_bytes: float, most_slots: int) -> int | None:
+        """The tick by which that many bytes, sent from the tick `start`, have passed.
+
+        None if that takes more than `most_slots`, or if the channel has no cheaper way to tell than `capacity`.
+        """
+        return None
+
     def chosen(self, direction: Direction, first: int, count: int) -> Amounts:
         """The bytes that a cell would send in those slots, some of which stale channel state then loses."""
         return self.capacity(direction, first, count)

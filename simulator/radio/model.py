@@ -1,6 +1,7 @@
 """What the users of a run share under the fading model: the terrain, the link budget and the interference."""
 
 from collections import deque
+from functools import cache
 from math import ceil
 
 import numpy as np
@@ -42,22 +43,22 @@ class ChannelModel:
             background = radio.downlink.background_load
             self.interference = Interference(sites * radio.sectors, background, self.budget_db["downlink"])
         self._wide_legs: deque[tuple[dict[int, Leg], int]] = deque()
-        self._means: dict[tuple[Direction, int, bool, int], float] = {}
+        self._mean, self.means = cache(self._averaged), cache(self._between)
 
     def carried(self, direction: Direction, snr: Amounts | float, then: Amounts, now: Amounts | None) -> Amounts:
         """The bytes in slots that have the fading power `now`, and had `then` when their rate was chosen."""
         survives = now * snr * self.margin if self.csi_slots and now is not None else None
         return slot_bytes(self.radio.link(direction), direction, then * snr, survives)
 
-    def mean(self, direction: Direction, snr_db: int, clear: bool, pace: int) -> float:
+    def _between(self, direction: Direction, snr_db: int, clear: bool, pace: int) -> tuple[float, float]:
+        return self._mean(direction, snr_db, clear, pace), self._mean(direction, snr_db + 1, clear, pace)
+
+    def _averaged(self, direction: Direction, snr_db: int, clear: bool, pace: int) -> float:
         """The bytes in a slot, averaged over fading that moves `pace` through its loop in each."""
-        key = direction, snr_db, clear, pace
-        if key not in self._means:
-            then = np.arange(0, FADING_SAMPLES, 97)
-            now = (then + (then * 10_007 % 2**FRACTION_BITS + self.csi_slots * pace >> FRACTION_BITS)) % FADING_SAMPLES
-            loop = self.power[clear * FADING_SAMPLES :]
-            self._means[key] = float(self.carried(direction, 10 ** (snr_db / 10), loop[then], loop[now]).mean())
-        return self._means[key]
+        then = np.arange(0, FADING_SAMPLES, 97)
+        now = (then + (then * 10_007 % 2**FRACTION_BITS + self.csi_slots * pace >> FRACTION_BITS)) % FADING_SAMPLES
+        loop = self.power[clear * FADING_SAMPLES :]
+        return float(self.carried(direction, 10 ** (snr_db / 10), loop[then], loop[now]).mean())
 
     def keep_for_a_while(self, legs: dict[int, Leg], number: int) -> None:
         """A leg with every heard cell's gain is large, so only the newest stay with their users."""

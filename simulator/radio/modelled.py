@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from simulator.clock import NEVER
-from simulator.radio.channel import HIGHEST_SNR, LOWEST_SNR, SLOT_S, Amounts, Channel, Obstacle, Reading
+from simulator.radio.channel import HIGHEST_SNR, LOWEST_SNR, SLOT, SLOT_S, Amounts, Channel, Obstacle, Reading
 from simulator.radio.fading import FADING_SAMPLES, FRACTION_BITS, SAMPLES_PER_CYCLE
 from simulator.radio.gains import DB
 from simulator.radio.interference import PERIOD_SLOTS
@@ -108,16 +108,40 @@ class ModelledChannel(Channel):
             place += pace
         return carried
 
+    def walk(self, direction: Direction, start: int, size_bytes: float, most_slots: int) -> int | None:
+        first, into = divmod(start, SLOT)
+        plateau = self._plateaus.get(direction)
+        if not (plateau and plateau[0] <= first < plateau[1]) and not (plateau := self._plateau(direction, first)):
+            return None
+        _, stop, snr, scale, loop = plateau
+        model, pace, highest, left = self._model, self._pace, HIGHEST_SNR[direction], size_bytes / scale
+        if left > most_slots * log(1 + (snr if snr < highest else highest)):
+            return None
+        place, stale, surviving = self._phase + first * pace, model.csi_slots * pace, snr * model.margin
+        for slot in range(first, stop if stop < first + most_slots else first + most_slots):
+            known = snr * loop[(place - stale >> FRACTION_BITS) % FADING_SAMPLES]
+            if known > highest:
+                known = highest
+            if known >= LOWEST_SNR and known <= surviving * loop[(place >> FRACTION_BITS) % FADING_SAMPLES]:
+                carried = log(1 + known)
+                if slot == first:
+                    left += carried * (into / SLOT)
+                if left <= carried:
+                    return slot * SLOT + round(SLOT * left / carried)
+                left -= carried
+            place += pace
+        return None
+
     def expected(self, direction: Direction, slot: int) -> float:
         if self._slow:
             first = max(slot + 1 - _RECENT_SLOTS, 0)
             return float(self.capacity(direction, first, slot + 1 - first).mean())
-        model = self._model
-        leg, step = self._at(slot)
-        snr, filled = self._sinr(direction, leg, step, slot, self._snr(direction, leg, step, self._loss_db(slot)))
-        snr_db = 10 * log10(snr + 1e-30)
-        below, clear = floor(snr_db), leg.clear.item(step)
-        low, high = model.mean(direction, below, clear, self._pace), model.mean(direction, below + 1, clear, self._pace)
+        model, (leg, step) = self._model, self._at(slot)
+        snr, filled = self._snr(direction, leg, step, self._loss_db(slot) if self._obstacles else 0.0), 1.0
+        if model.interference or model.power_control:
+            snr, filled = self._sinr(direction, leg, step, slot, snr)
+        below = floor(snr_db := 10 * log10(snr + 1e-30))
+        low, high = model.means(direction, below, leg.clear.item(step), self._pace)
         return float((low + (high - low) * (snr_db - below)) * filled)
 
     def reading(self, slot: int) -> Reading:
@@ -202,7 +226,7 @@ class ModelledChannel(Channel):
         """The one that starts at that slot, unless a blockage or a handover may be under way."""
         model, hold = self._model, self._hold
         number, start = divmod(slot + self._shift, self._leg_slots)
-        leg, step = self._leg(number), start // hold
+        leg, step = self._legs.get(number) or self._leg(number), start // hold
         changes = bisect_right(leg.changes, step)
         if self._obstacles or (changes > 1 and start < leg.changes[changes - 1] * hold + model.handover_slots):
             return None
@@ -242,7 +266,7 @@ class ModelledChannel(Channel):
 
     def _at(self, slot: int) -> tuple[Leg, int]:
         number, start = divmod(slot + self._shift, self._leg_slots)
-        return self._leg(number), start // self._hold
+        return self._legs.get(number) or self._leg(number), start // self._hold
 
     def _leg(self, number: int) -> Leg:
         if number not in self._legs:

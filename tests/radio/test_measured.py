@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import simulator
-from simulator.network.transfer import Transfer
+from simulator.network.transfer import send
 from simulator.radio.measured import MeasuredChannel, read_recording
 from simulator.scenario.radio import DIRECTIONS, RadioSettings
 from tests.builders import scenario
@@ -24,7 +24,7 @@ def from_the_start(path):
 
 
 def finish_ms(channel, size_bytes, start_ms=0):
-    end, arrived = Transfer(channel, "uplink", size_bytes, start_ms * MS, 10_000 * MS).run(1.0)
+    end, arrived = send(channel, "uplink", size_bytes, start_ms * MS, 10_000 * MS, 1.0)
     assert arrived
     return end / MS
 

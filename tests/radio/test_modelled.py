@@ -176,6 +176,24 @@ def test_a_channel_is_one_function_of_time_however_it_is_read(environment, speed
         assert pieces.cells(first + start, first + stop)[0][1] == whole.reading(first + start).cell
 
 
+@pytest.mark.parametrize("csi_delay_s", [0, 0.004])
+def test_walking_a_transfer_slot_by_slot_ends_where_the_slots_capacities_add_up_to_it(csi_delay_s):
+    radio, rng, walked = (
+        {"speed_m_per_s": 1.4, "csi_delay_s": csi_delay_s, "radius_m": 120},
+        np.random.default_rng(0),
+        0,
+    )
+    for user in range(40):
+        channel = population(radio).find(user, 0)[1]
+        start, size_bytes = int(rng.integers(10**4 * SLOT)), 10 ** rng.uniform(1, 4)
+        if (end := channel.walk("downlink", start, size_bytes, 200)) is not None:
+            carried = np.r_[0, channel.capacity("downlink", start // SLOT, 201).cumsum()]
+            before, after = np.interp([start, end], (start // SLOT + np.arange(202)) * SLOT, carried)
+            assert after - before == pytest.approx(size_bytes, rel=1e-3)
+            walked += 1
+    assert walked > 25
+
+
 @settings(max_examples=15)
 @given(
     radio=st.fixed_dictionaries(
