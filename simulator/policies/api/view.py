@@ -59,6 +59,7 @@ class View:
     max_batch_tokens: int
     max_sequences: int
     ended: Sequence[Ended] = ()  # since the last decision, however they did
+    fresh: bool = True  # False if jobs may be as earlier views showed them, which only `Decision.stale_s` allows
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,7 @@ class Decision:
     # The mode `device`: drafts a round, by id or for all admitted that have a device. It is taken up at the start only.
     device_depths: Mapping[int, int] = field(default_factory=dict)
     device_depth: int = 0
+    stale_s: float = 0.0  # views may show the jobs of earlier ones again, until the oldest is this old
 
 
 class ContinuousPolicy(Protocol):

@@ -1,122 +1,139 @@
 """Who joins the batch, and at what depth: whoever adds least to the objective, while that is less than a refusal."""
 
-from math import ceil, exp, inf
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import exp, inf
+from operator import itemgetter
 
-import numpy as np
+from simulator.policies.live.batch import Batch
+from simulator.policies.live.estimate import NO_LIMIT_S, Options, Service
+from simulator.policies.live.objective import LATENCY_PRICE, Conditions, displaced, peak_bytes, slack
 
-from simulator.policies.live import objective
-from simulator.policies.live.estimate import NO_LIMIT_S, Service
-from simulator.policies.live.objective import GAP_USED, LATENCY_PRICE, Conditions, displaced, miss, peak_bytes, slack
-from simulator.request import Bools, Floats
-
-_HOPELESS = 0.9  # the chance of missing, even alone, from which a request is turned away
+_HOPELESS = 1.29  # standard deviations late even alone, a chance of 0.9, from which a request is turned away
 _PATIENT_S = 2.0  # a request that can wait this long has half of the full patience
-_LEAST_CHUNK = 16  # prompt tokens that a pass must have time for
 _LONG_EPOCH_S = 0.25
+_REST, _REST_S = 0.2, 2.0  # one that stays waiting is passed over for this part of the time that it can, or this long
+
+_Way = tuple[Service, float, float, float]  # with its latency's price, and the times when it turns urgent and hopeless
+
+
+@dataclass(slots=True)
+class Candidate:
+    """A waiting request."""
+
+    ways: list[_Way]
+    now_s: float  # when their limits were last brought up to date
+    device_depth: int  # above 0 if it would draft on its device in AD's place
+    rests_s: float = 0.0  # until then it is passed over
 
 
 class Admission:
-    """The batch as it is planned. `members` has the rows of `Service`, with each member at its depth."""
+    def __init__(self, batch: Batch, conditions: Conditions, epoch_s: float) -> None:
+        self._batch, self._conditions, self._epoch_s = batch, conditions, epoch_s
+        self._deepening: dict[tuple[int, int], float] = {}
 
-    def __init__(self, members: Floats, conditions: Conditions, epoch_s: float) -> None:
-        self._passes, self._prices, self._room_bytes, self._tuning = conditions
-        self._epoch_s = epoch_s
-        self._take(members)
+    def feasible(self, options: Options, now_s: float) -> list[_Way]:
+        """The ways in which a waiting request could be on time."""
+        fixed_s, spare, ways = self._conditions.passes.fixed_s, self._conditions.prices.spare, []
+        for depth, new in options.items():
+            alone_s, first_s = fixed_s[depth] + new.work_s, new.first_s - new.stall_s
+            mean_s, std_s = slack(new, new.stall_s, alone_s)
+            hope_s = mean_s + _HOPELESS * std_s
+            if hope_s <= 0 or alone_s > new.gap_s:
+                continue
+            if new.paced or hope_s > first_s - fixed_s[0]:
+                hope_s = first_s - fixed_s[0]
+            mean_s, std_s = slack(new, new.stall_s, fixed_s[depth] / spare)
+            wait_s = mean_s - std_s if mean_s - std_s < first_s else first_s
+            ways.append((new, LATENCY_PRICE * (new.stall_s + new.passes * alone_s), now_s + wait_s, now_s + hope_s))
+        return ways
 
-    def choose(self, table: Floats, usable: Bools, seats: int) -> tuple[dict[int, int], list[int]]:
-        """By their places in `table`: those admitted, each at one of the `usable` depths, and those refused."""
-        hopeful, cost = self._appraise(Service(*table))
-        places, depths = (hopeful & usable & (cost * self._discount < 1)).nonzero()
-        options, cost, place = table[:, places, depths], cost[places, depths], places.tolist()
-        new, fixed_s, tried = Service(*options), self._passes.fixed_s[depths], list(range(len(place)))
+    def choose(
+        self, waiting: Iterable[tuple[int, Candidate]], now_s: float, drafting: bool, seats: int
+    ) -> tuple[dict[int, int], list[int]]:
+        """By id: those admitted, with their depths, which are 0 unless `drafting`; and those refused."""
+        discount = self._discount()
+        least = min(discount, self._discount_at(1))
+        queue, refused = [], []
+        for number, candidate in waiting:
+            if (priced := self._priced(candidate, now_s, least)) is None:
+                refused.append(number)
+            elif priced and priced[0][0] * discount < 1:
+                queue.append((priced[0][0], number, priced))
+
         admitted: dict[int, int] = {}
-        while tried and len(admitted) < seats:
-            rise = (self._misses(new, fixed_s) + cost * max(self._discount, 1e-3)).tolist()
-            # A rise only grows as the batch does, so an option that is not worth it now is not tried again.
-            tried = sorted([option for option in tried if rise[option] < 1 or not self._size], key=rise.__getitem__)
-            if (best := self._join_first_that_fits(options, tried)) is None:
+        for _, number, priced in sorted(queue):
+            if len(admitted) >= seats:
                 break
-            admitted[place[best]] = depths.item(best)
-            tried = [option for option in tried if place[option] != place[best]]
-        return admitted, [place for place, row in enumerate(hopeful.tolist()) if not any(row)]
+            if best := self._best(priced, discount, drafting):
+                self._batch.join(number, best)
+                admitted[number], discount = best.depth, self._discount()
+        return admitted, refused
 
-    def prefill_tokens(self) -> int | None:
-        """The most that a pass can have within the members' limits on gaps, or None if they have none."""
-        if self._gap_s >= NO_LIMIT_S / 2:
-            return None
-        passes, pending = self._passes, Service(*self._members[:, self._batch.chunks > 0])
-        work_s = pending.stall_s - np.ceil(pending.chunks) * passes.mixed_s
-        mean_s = (work_s / (pending.chunks * passes.chunk_tokens)).max(initial=passes.token_s)
-        token_s = max(2 * mean_s - passes.token_s, 1e-9)  # a prompt's last tokens attend to twice the mean context
-        return max(int((self._gap_s * GAP_USED - self._pass_s - passes.mixed_s) / token_s), _LEAST_CHUNK)
+    def _priced(self, candidate: Candidate, now_s: float, least: float) -> list[tuple[float, Service]] | None:
+        """Its ways, the cheapest first. None if all are hopeless, or too dear even at the `least` factor on prices."""
+        conditions, deepest, priced = self._conditions, self._batch.deepest, []
+        prices, fixed_s, patience = conditions.prices, conditions.passes.fixed_s, conditions.tuning.patience
+        waited_s, candidate.now_s, shortest_s = now_s - candidate.now_s, now_s, -inf
+        for new, latency, urgent_s, hopeless_s in candidate.ways:
+            if now_s > hopeless_s:
+                continue
+            new.first_s -= waited_s
+            if not new.paced:
+                new.due_s -= waited_s
+            if new.depth > deepest:
+                cost = displaced(new, fixed_s[new.depth], prices) + self._deepened(new.depth)
+            else:
+                cost = displaced(new, fixed_s[deepest], prices)
+            if cost * least < 1 or new.first_s > NO_LIMIT_S / 2:  # one with no limit is never refused for its cost
+                if (wait_s := urgent_s - now_s) > 0:  # it must be cheaper, since it will have other chances
+                    cost *= 1 + patience * wait_s / (wait_s + _PATIENT_S)
+                shortest_s = max(shortest_s, wait_s)
+                priced.append((cost + latency, new))
+        priced.sort(key=itemgetter(0))
+        candidate.rests_s = now_s + min(shortest_s * _REST, _REST_S) if priced else 0
+        return priced or None
 
-    def _appraise(self, options: Service) -> tuple[Bools, Floats]:
-        """Which could ever be worth admitting, and the arrivals that each would displace."""
-        fixed_s, prices, tuning = self._passes.fixed_s, self._prices, self._tuning
-        alone_s, first_s = fixed_s + options.work_s, options.first_s - options.stall_s
-        hopeful = miss(*slack(options, options.stall_s, alone_s)) + options.barred < _HOPELESS
-        hopeful &= (fixed_s[0] <= first_s) & (alone_s <= options.gap_s)
+    def _best(self, priced: list[tuple[float, Service]], discount: float, drafting: bool) -> Service | None:
+        """The way that adds least, if that is less than 1 or the batch is empty."""
+        batch, caution, room_bytes = self._batch, self._conditions.tuning.caution, self._conditions.room_bytes
+        best, least, factor = None, 1.0 if batch.members else inf, discount if discount > 1e-3 else 1e-3
+        for cost, new in priced:
+            if (rise := cost * factor) >= least:
+                break
+            if new.depth and not drafting:
+                continue
+            rise += caution * batch.added_misses(new, (least - rise) / caution)
+            # Where time is free, one that does not fit may as well wait for memory in the server's own queue.
+            if (
+                rise < least
+                and (rise := rise + batch.own_miss(new)) < least
+                and (not discount or peak_bytes([*batch.members.values(), new], room_bytes) <= room_bytes)
+            ):
+                best, least = new, rise
+        return best
 
-        joined_s = np.maximum(fixed_s, self._fixed_s)
-        others = displaced(self._batch, joined_s[:, None], prices).sum(axis=1)
-        cost = displaced(options, joined_s, prices) + (others - others[0])
-        hopeful &= (cost * min(self._discount, self._discount_at(1)) < 1) | (options.first_s > NO_LIMIT_S / 2)
+    def _deepened(self, depth: int) -> float:
+        """What the members would displace more, in passes that deep."""
+        batch, prices, fixed_s = self._batch, self._conditions.prices, self._conditions.passes.fixed_s
+        if (key := (batch.deepest, depth)) not in self._deepening:
+            now_s, then_s = fixed_s[batch.deepest], fixed_s[depth]
+            self._deepening[key] = sum(
+                [displaced(each, then_s, prices) - displaced(each, now_s, prices) for each in batch.members.values()]
+            )
+        return self._deepening[key]
 
-        # One that can wait must be cheaper, since it will have other chances.
-        mean_s, std_s = slack(options, options.stall_s, fixed_s / prices.spare)
-        wait_s = np.maximum(np.minimum(mean_s - std_s, first_s), 0)
-        cost *= 1 + tuning.patience * wait_s / (wait_s + _PATIENT_S)
-        return hopeful, cost + LATENCY_PRICE * (options.stall_s + options.passes * alone_s)
-
-    def _misses(self, new: Service, fixed_s: Floats) -> Floats:
-        """The misses that each of `new` would add, its own and the members'. Infinite if it would break a limit.
-
-        `fixed_s` is that of a pass at each one's depth.
-        """
-        batch, stall_s, pass_s, chunks = self._batch, self._stall_s, self._pass_s, self._chunks
-        slower_s = new.work_s + np.maximum(fixed_s - self._fixed_s, 0)
-        stalls_s, passes_s = stall_s + new.stall_s, pass_s + slower_s
-        misses = miss(*slack(new, stalls_s + int(chunks) * pass_s, passes_s))
-        if not self._size:
-            return misses
-
-        mean_s, std_s = slack(batch, stall_s, pass_s)
-        delay_s = new.stall_s[:, None] + slower_s[:, None] * np.minimum(batch.passes, new.passes[:, None])
-        misses += self._tuning.caution * (miss(mean_s - delay_s, std_s) - miss(mean_s, std_s)).sum(axis=1)
-
-        first_s = np.minimum(_least(batch.first_s, stall_s + ceil(chunks) * pass_s), new.first_s)
-        least_s = self._passes.mixed_s + _LEAST_CHUNK * self._passes.token_s
-        misses[stalls_s + np.ceil(chunks + new.chunks) * passes_s > first_s] = inf
-        misses[passes_s + least_s > np.minimum(self._gap_s, new.gap_s) * GAP_USED] = inf
-        return misses
-
-    def _join_first_that_fits(self, options: Floats, order: list[int]) -> int | None:
-        """Where time is free, one that does not fit may as well wait for memory in the server's own queue."""
-        for option in order:
-            members = np.concatenate([self._members, options[:, option, None]], axis=1)
-            if not self._discount or peak_bytes(Service(*members), self._room_bytes) <= self._room_bytes:
-                self._take(members)
-                return option
-        return None
-
-    def _take(self, members: Floats) -> None:
-        self._members, self._batch, self._size = members, (batch := Service(*members)), members.shape[1]
-        stall_s, pass_s, deepest = objective.load(batch, self._passes.fixed_s)
-        self._stall_s, self._pass_s, self._fixed_s = float(stall_s), float(pass_s), self._passes.fixed_s[deepest]
-        self._chunks = float(batch.chunks.sum())
-        self._gap_s = _least(batch.gap_s, self._pass_s)
-        self._discount = self._discount_at(self._size)
-        long_epoch = self._size and self._epoch_s > _LONG_EPOCH_S
-        if long_epoch and self._stall_s + batch.passes.max() * self._pass_s < self._epoch_s:
-            self._discount = 0.0  # the GPU would go idle before the next decision
+    def _discount(self) -> float:
+        batch = self._batch
+        if batch.members and self._epoch_s > _LONG_EPOCH_S:
+            passes = max(member.passes for member in batch.members.values())
+            if batch.stall_s + passes * batch.pass_s < self._epoch_s:
+                return 0.0  # the GPU would go idle before the next decision
+        return self._discount_at(len(batch.members))
 
     def _discount_at(self, size: int) -> float:
         """The factor on prices, which fall as the batch empties."""
-        emptiness = max(1 - size / max(self._prices.members, 1), 0)
-        return self._tuning.price * exp(-self._tuning.discount * emptiness) if size else 0.0
-
-
-def _least(limits_s: Floats, needed_s: float) -> float:
-    """The tightest of the limits that are not already lost."""
-    least_s: float = min([limit_s for limit_s in limits_s.tolist() if limit_s >= needed_s], default=inf)
-    return least_s
+        tuning, planned = self._conditions.tuning, self._conditions.prices.members
+        if size >= planned:
+            return tuning.price if size else 0.0
+        return tuning.price * exp(-tuning.discount * (1 - size / planned)) if size else 0.0

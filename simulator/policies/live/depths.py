@@ -1,56 +1,87 @@
 """The members' depths. A pass is as slow as its deepest member's drafts make it, and everyone waits for them."""
 
-import numpy as np
+from dataclasses import replace
+from math import inf
+from operator import itemgetter
 
-from simulator.policies.live import objective
-from simulator.policies.live.estimate import Service
-from simulator.policies.live.objective import Conditions, displaced, load, miss, peak_bytes, slack
-from simulator.request import Floats, Ints
+from simulator.policies.live.estimate import Options, Service
+from simulator.policies.live.objective import (
+    GAP_USED,
+    LATENCY_PRICE,
+    Conditions,
+    displaced,
+    load,
+    miss,
+    peak_bytes,
+    slack,
+)
 
 _STEP_S = 1e-3
 _MOST_SPARE = 0.55  # however light the load, depths leave room for a burst of arrivals
 
 
-def choose_depths(table: Floats, present: Ints, conditions: Conditions) -> Ints:
+def choose_depths(options: list[Options], present: list[Service], conditions: Conditions) -> list[Service]:
     """Of the present depths and those proposed for each cap, the set with the least loss that keeps every limit."""
-    fixed_s, rows = conditions.passes.fixed_s, np.arange(len(present))
-    now = Service(*table[:, rows, present])
-    tried = np.vstack([present, _proposals(Service(*table), now, conditions)])
-    batches = Service(*table[:, rows, tried])
-    stall_s, pass_s, deepest = load(batches, fixed_s)
-    losses = _loss(batches, stall_s[:, None], pass_s[:, None], fixed_s[deepest, None], conditions) + batches.barred
-
-    # The draft computes a decoding member's context in one pass, which must not be too long a gap.
-    longest_s = pass_s + np.maximum(batches.stall_s - now.stall_s, 0).sum(axis=1)
-    within_gap = longest_s <= max(now.gap_s.min() * objective.GAP_USED, pass_s[0])
-    most_bytes = max(conditions.room_bytes, peak_bytes(now, conditions.room_bytes))
-    for best in losses.sum(axis=1).argsort(kind="stable"):
-        depths: Ints = tried[best]
-        if within_gap[best] and peak_bytes(Service(*table[:, rows, depths]), most_bytes) <= most_bytes:
-            return depths
+    fixed_s, room_bytes = conditions.passes.fixed_s, conditions.room_bytes
+    if conditions.prices.spare > _MOST_SPARE:
+        conditions = replace(conditions, prices=replace(conditions.prices, spare=_MOST_SPARE))
+    tried = [present] if all(now.depth in ways for now, ways in zip(present, options, strict=True)) else []
+    tried += [batch for batch in _proposals(options, present, conditions) if batch != present]
+    if tried == [present]:
+        return present
+    longest_s = max(min([now.gap_s for now in present]) * GAP_USED, load(present, fixed_s)[1])
+    for _, batch in sorted([(_loss(batch, conditions), batch) for batch in tried], key=itemgetter(0)):
+        if batch is present:
+            break
+        # The draft computes a decoding member's context in one pass, which must not be too long a gap.
+        warming_s = sum(
+            [new.stall_s - now.stall_s for new, now in zip(batch, present, strict=True) if new.stall_s > now.stall_s]
+        )
+        if load(batch, fixed_s)[1] + warming_s <= longest_s:
+            peak = peak_bytes(batch, room_bytes)
+            if peak <= room_bytes or peak <= peak_bytes(present):
+                return batch
     return present
 
 
-def _proposals(options: Service, now: Service, conditions: Conditions) -> Ints:
+def _proposals(options: list[Options], present: list[Service], conditions: Conditions) -> list[list[Service]]:
     """For each cap, each member's best depth: by its own loss, and what its work and prefill add to the others'."""
-    fixed_s = conditions.passes.fixed_s
-    stall_s, pass_s, deepest = load(now, fixed_s)
-    steps_s = np.array([[0, _STEP_S, 0], [0, 0, _STEP_S]])[:, :, None]
-    stepped = _loss(now, stall_s + steps_s[0], pass_s + steps_s[1], fixed_s[deepest], conditions)
-    base, stalled, slowed = stepped.sum(axis=1)
-    others = ((stalled - base) * options.stall_s + (slowed - base) * options.work_s) / _STEP_S
+    fixed_s, prices, caution = conditions.passes.fixed_s, conditions.prices, conditions.tuning.caution
+    stall_s, pass_s, deepest = load(present, fixed_s)
+    stalled = slowed = 0.0  # the members' loss from a second more of S, and of P
+    for now in present:
+        mean_s, std_s = slack(now, stall_s, pass_s)
+        chance = miss(mean_s, std_s)
+        stalled += caution * (miss(mean_s - _STEP_S, std_s) - chance) / _STEP_S + LATENCY_PRICE
+        slowed += (
+            caution * (miss(*slack(now, stall_s, pass_s + _STEP_S)) - chance) / _STEP_S + LATENCY_PRICE * now.passes
+        )
 
-    caps, caps_s = np.arange(len(fixed_s))[:, None, None], fixed_s[:, None, None]
-    own = _loss(options, stall_s, pass_s - fixed_s[deepest] + caps_s, caps_s, conditions) + options.barred
-    depths: Ints = np.where(options.depth <= caps, own + others, np.inf).argmin(axis=2)
-    return depths
+    proposals = []
+    for cap in range(max(map(min, options)), max(map(max, options)) + 1):
+        cap_s, batch = fixed_s[cap], []
+        period_s = pass_s - fixed_s[deepest] + cap_s
+        for ways in options:
+            least = inf
+            for depth, way in ways.items():
+                if depth > cap:
+                    break
+                loss = displaced(way, cap_s, prices) + stalled * way.stall_s + slowed * way.work_s
+                loss += LATENCY_PRICE * way.passes * period_s
+                if loss < least and (loss := loss + caution * miss(*slack(way, stall_s, period_s))) < least:
+                    best, least = way, loss
+            batch.append(best)
+        if batch not in proposals:
+            proposals.append(batch)
+    return proposals
 
 
-def _loss(service: Service, stall_s: Floats, pass_s: Floats, fixed_s: Floats, conditions: Conditions) -> Floats:
-    """Each member's part of the objective."""
-    prices = conditions.prices._replace(spare=min(conditions.prices.spare, _MOST_SPARE))
-    return (
-        conditions.tuning.caution * miss(*slack(service, stall_s, pass_s))
-        + displaced(service, fixed_s, prices)
-        + objective.LATENCY_PRICE * (stall_s + service.passes * pass_s)
-    )
+def _loss(batch: list[Service], conditions: Conditions) -> float:
+    """The members' part of the objective."""
+    prices, caution, loss = conditions.prices, conditions.tuning.caution, 0.0
+    stall_s, pass_s, deepest = load(batch, conditions.passes.fixed_s)
+    fixed_s = conditions.passes.fixed_s[deepest]
+    for member in batch:
+        loss += caution * miss(*slack(member, stall_s, pass_s)) + displaced(member, fixed_s, prices)
+        loss += LATENCY_PRICE * (stall_s + member.passes * pass_s)
+    return loss

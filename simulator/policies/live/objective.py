@@ -1,20 +1,21 @@
 """What `live` minimises: the requests expected to miss, present and to come. docs/live.md has these equations."""
 
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from math import tanh
+from operator import attrgetter
 
 from simulator.policies.live.costs import Passes
 from simulator.policies.live.estimate import Service
 from simulator.policies.live.tuning import Tuning
-from simulator.request import Floats, Ints
 
 LATENCY_PRICE = 1e-3  # of a second for one request; it settles what nothing else does
-_JITTER_S = 0.02  # of every finish, from what the estimates leave out
+_JITTER_VAR = 0.02**2  # of every finish, in seconds squared, from what the estimates leave out
 GAP_USED = 0.9  # the part of a limit on gaps that a pass may take; the rest is for the radio's jitter
 
 
-class ShadowPrices(NamedTuple):
+@dataclass(slots=True, frozen=True)
+class ShadowPrices:
     """In arrivals displaced."""
 
     work: float = 0.0  # lambda: of a second of the GPU
@@ -24,8 +25,9 @@ class ShadowPrices(NamedTuple):
     members: float = 1.0  # in the batch under that load
 
 
-class Conditions(NamedTuple):
-    """What holds throughout one decision."""
+@dataclass(slots=True)
+class Conditions:
+    """What holds for every request alike."""
 
     passes: Passes
     prices: ShadowPrices
@@ -33,40 +35,52 @@ class Conditions(NamedTuple):
     tuning: Tuning
 
 
-def load(members: Service, fixed_s: Floats) -> tuple[Floats, Floats, Ints]:
-    """S, P and the deepest depth, of the batch or batches whose members are along the last axis."""
-    deepest = members.depth.max(axis=-1, initial=0).astype(int)
-    return members.stall_s.sum(axis=-1), fixed_s[deepest] + members.work_s.sum(axis=-1), deepest
+def load(members: Iterable[Service], fixed_s: list[float]) -> tuple[float, float, int]:
+    """S, P and the deepest depth."""
+    stall_s, work_s, deepest = 0.0, 0.0, 0
+    for member in members:
+        stall_s += member.stall_s
+        work_s += member.work_s
+        if member.depth > deepest:
+            deepest = member.depth
+    return stall_s, fixed_s[deepest] + work_s, deepest
 
 
-def slack(service: Service, stall_s: Floats | float, pass_s: Floats | float) -> tuple[Floats, Floats]:
+def slack(service: Service, stall_s: float, pass_s: float) -> tuple[float, float]:
     """The mean of D - S - k P, and its standard deviation."""
     of_length_s = service.due_std_s - service.passes_std * pass_s
-    variance = of_length_s * of_length_s + service.rounds_var * (pass_s * pass_s) + _JITTER_S**2
-    return service.due_s - stall_s - service.passes * pass_s, np.sqrt(variance)
+    variance = of_length_s * of_length_s + service.rounds_var * (pass_s * pass_s) + _JITTER_VAR
+    return service.due_s - stall_s - service.passes * pass_s, variance**0.5
 
 
-def miss(mean_s: Floats, std_s: Floats) -> Floats:
+def miss(mean_s: float, std_s: float, tanh: Callable[[float], float] = tanh) -> float:
     """The chance that slack is below 0. This logistic curve is within 0.01 of the normal distribution's."""
-    chance: Floats = 0.5 - 0.5 * np.tanh(0.851 * mean_s / std_s)
-    return chance
+    return 0.5 - 0.5 * tanh(0.851 * mean_s / std_s)
 
 
-def displaced(service: Service, fixed_s: Floats | float, prices: ShadowPrices) -> Floats:
+def displaced(service: Service, fixed_s: float, prices: ShadowPrices) -> float:
     """The arrivals that a request's work, memory and pace will shut out, if a pass's fixed time is `fixed_s`."""
-    cost: Floats = (
-        prices.work * (service.stall_s + service.passes * service.work_s)
-        + prices.memory / (2 * prices.spare) * fixed_s * service.passes * (service.start_bytes + service.end_bytes)
-        + prices.pace * np.maximum(service.passes * fixed_s - prices.spare * service.allowed_s, 0)
-    )
-    return cost
+    passes, allowed_s = service.passes, service.due_s - service.stall_s
+    cost = prices.work * (service.stall_s + passes * service.work_s)
+    if prices.memory:
+        cost += (
+            prices.memory / prices.spare * fixed_s * passes * (service.end_bytes - service.growth_bytes * passes / 2)
+        )
+    if allowed_s > passes * service.gap_s:
+        allowed_s = passes * service.gap_s
+    extra_s = passes * fixed_s - prices.spare * allowed_s if allowed_s > 0 else passes * fixed_s
+    return cost + prices.pace * extra_s if extra_s > 0 else cost
 
 
-def peak_bytes(members: Service, enough_bytes: float = 0.0) -> float:
+def peak_bytes(members: list[Service], enough_bytes: float = 0.0) -> float:
     """The most KV that they will hold at once, or a bound on that if it is within `enough_bytes`."""
-    if (bound := float(members.end_bytes.sum())) <= enough_bytes:
+    if (bound := sum([member.end_bytes for member in members])) <= enough_bytes:
         return bound
     # Each grows until it ends, so the peak is just before one does.
-    order = (-members.passes).argsort()
-    passes, start, end = members.passes[order], members.start_bytes[order], members.end_bytes[order]
-    return float((start.cumsum() + passes * ((end - start) / np.maximum(passes, 1)).cumsum()).max())
+    peak = start = growth = 0.0
+    for member in sorted(members, key=attrgetter("passes"), reverse=True):
+        start += member.end_bytes - member.growth_bytes * member.passes
+        growth += member.growth_bytes
+        if (held := start + growth * member.passes) > peak:
+            peak = held
+    return peak

@@ -95,7 +95,9 @@ class AdmissionController:
         waiting = self.pending.smallest(self._settings.max_candidates)
         self._log.limited_epochs += len(self.pending) > len(waiting)
         view, shown = self._observer.view(now, machine, waiting)
-        return checked_decision(self._name, view, self._policy.decide(view)), shown
+        decision = checked_decision(self._name, view, self._policy.decide(view))
+        self._observer.stale = ticks(decision.stale_s)
+        return decision, shown
 
     def _plan_next(self, decision: Decision, shown: dict[int, Sequence], now: int) -> None:
         busy = self._scheduler.running or self._scheduler.waiting.size

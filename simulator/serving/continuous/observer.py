@@ -35,6 +35,10 @@ class Observer:
         self.finished: list[Sequence] = []
         self.ended: list[Ended] = []
         self._known: dict[Sequence, _Known] = {}
+        self.stale = 0  # how old the policy lets its jobs be
+        self._jobs: dict[Sequence, Job] = {}
+        self._since = 0  # when the oldest of them was made
+        self._machine: Machine | None = None  # and on what
 
     def forget(self, sequence: Sequence) -> None:
         self._known.pop(sequence, None)
@@ -43,14 +47,17 @@ class Observer:
         """With the sequences that it shows as waiting or running, by id."""
         scheduler, settings = self._scheduler, self._settings
         shown = [*waiting, *scheduler.running, *(scheduler.waiting if scheduler.waiting.size else ())]
-        jobs = tuple([self._job(sequence, now) for sequence in shown])
+        if fresh := now >= self._since + self.stale or machine is not self._machine:
+            self._since, self._jobs, self._machine = now, {}, machine
+        made = self._jobs
+        jobs = tuple([made.get(sequence) or self._job(sequence, now) for sequence in shown])
         ready = scheduler.kv.draft_ready
         view = View(
             now_s=now / SECOND,
             machine=machine,
             waiting=jobs[: len(waiting)],
             running=jobs[len(waiting) :],
-            arrived=tuple([self._job(sequence, now) for sequence in self.arrived]),
+            arrived=tuple([made.get(sequence) or self._job(sequence, now) for sequence in self.arrived]),
             finished=tuple([self._job(sequence, now) for sequence in self.finished]),
             free_bytes=max(scheduler.free_bytes(), 0),
             draft_loaded=ready < NEVER,
@@ -60,6 +67,7 @@ class Observer:
             max_batch_tokens=settings.max_batch_tokens,
             max_sequences=settings.max_sequences,
             ended=tuple(self.ended),
+            fresh=fresh,
         )
         for news in (self.arrived, self.finished, self.ended):
             news.clear()
@@ -86,7 +94,7 @@ class Observer:
             request.input_tokens + length < scheduler.kv.longest_drafted,
             sequence.wanted if state == WAITING else sequence.depth, sequence.accepted, sequence.refused,
         )  # fmt: skip
-        job = tuple.__new__(Job, fields)  # twice as quick as Job(*fields)
+        job = self._jobs[sequence] = tuple.__new__(Job, fields)  # twice as quick as Job(*fields)
         job.__dict__ = facts = known.sender.copy()
         facts["waited_s"] = (now - request.arrival) / SECOND
         if sequence.device_depth and (sequence.on_device or sequence.started_in < 0):

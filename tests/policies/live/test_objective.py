@@ -5,17 +5,18 @@ from math import inf
 import numpy as np
 import pytest
 
-from simulator import Job
-from simulator.policies.live.admission import Admission
+from simulator import Decision, Job
+from simulator.policies.live.admission import Admission, Candidate
+from simulator.policies.live.batch import Batch
 from simulator.policies.live.costs import CostTables
 from simulator.policies.live.depths import choose_depths
-from simulator.policies.live.estimate import Service, estimate
+from simulator.policies.live.estimate import estimate
 from simulator.policies.live.learning import Learner
 from simulator.policies.live.objective import Conditions, ShadowPrices, load, miss, peak_bytes, slack
-from simulator.policies.live.prices import steady_plan
+from simulator.policies.live.prices import packed, steady_plan, unpacked
 from simulator.policies.live.tuning import Tuning
 from simulator.scenario.machine import build_machine
-from tests.builders import scenario
+from tests.builders import replay, scenario
 
 MACHINE = build_machine(scenario({}).server)
 COSTS = CostTables(MACHINE, 3)
@@ -29,8 +30,17 @@ def job(prompt=100, left=100, deadline_s=inf, acceptance=0.7, depth=0, waiting=F
     return one
 
 
-def table(*jobs):
-    return estimate(jobs, COSTS, PASSES, 1e9)
+def ways(one):
+    return estimate(one, range(4), PASSES, 1e9)
+
+
+def batch(*jobs):
+    return Batch({number: ways(one)[one.depth] for number, one in enumerate(jobs)}, PASSES)
+
+
+def plan(one, count, span_s, room_bytes):
+    recent = unpacked([packed(ways(one), [0])] * count)
+    return steady_plan(recent, span_s, np.float32(PASSES.fixed_s[:1]), room_bytes, Tuning())
 
 
 def conditions(room_bytes=inf, **prices):
@@ -38,14 +48,16 @@ def conditions(room_bytes=inf, **prices):
 
 
 def depths(*jobs, **settings):
-    return choose_depths(table(*jobs), np.array([each.depth for each in jobs]), conditions(**settings)).tolist()
+    options = [ways(one) for one in jobs]
+    present = [each[one.depth] for one, each in zip(jobs, options, strict=True)]
+    return [chosen.depth for chosen in choose_depths(options, present, conditions(**settings))]
 
 
 @pytest.mark.parametrize(("std", "per_token_s"), [(0, 0), (60, 0), (60, 0.005)])
 @pytest.mark.parametrize("deadline_s", [3.6, 3.9, 4.2])
 def test_the_chance_of_a_miss_is_that_of_drawn_rounds_and_lengths(deadline_s, std, per_token_s):
-    service = Service(*table(job(1000, 300, deadline_s, 0.5, 2, per_token_s=per_token_s, predicted_std=std))[:, :, 2])
-    stall_s, pass_s, _ = load(service, PASSES.fixed_s)
+    service = ways(job(1000, 300, deadline_s, 0.5, 2, per_token_s=per_token_s, predicted_std=std))[2]
+    stall_s, pass_s, _ = load([service], PASSES.fixed_s)
     rng = np.random.default_rng(0)
     lengths = rng.normal(300, std, 1000)
     made = (1 + (rng.random((1000, 400, 2)) < 0.5).cumprod(axis=2).sum(axis=2)).cumsum(axis=1)
@@ -53,7 +65,7 @@ def test_the_chance_of_a_miss_is_that_of_drawn_rounds_and_lengths(deadline_s, st
     round_s = MACHINE.target.cost.fixed_s + MACHINE.target.cost.decode_s(1, 1150, 3)
     round_s += 2 * (MACHINE.draft.cost.fixed_s + MACHINE.draft.cost.decode_s(1, 1150))
     late = rounds * round_s > deadline_s + per_token_s * (lengths - 300)
-    assert miss(*slack(service, stall_s, pass_s))[0] == pytest.approx(late.mean(), abs=0.06)
+    assert miss(*slack(service, stall_s, pass_s)) == pytest.approx(late.mean(), abs=0.06)
 
 
 def test_peak_memory_is_that_of_a_walk_pass_by_pass():
@@ -61,23 +73,22 @@ def test_peak_memory_is_that_of_a_walk_pass_by_pass():
     for _ in range(20):
         members = rng.integers([100, 1], [2000, 900], (6, 2)).tolist()
         walk = max(sum(prompt + 1 + count for prompt, left in members if left >= count) for count in range(900))
-        peak = peak_bytes(Service(*table(*(job(*member) for member in members))[:, :, 0]))
+        peak = peak_bytes([ways(job(*member))[0] for member in members])
         assert 1 <= peak / (walk * MACHINE.kv_bytes(False)) < 1.03  # blocks and the tables round up
 
 
 def test_a_price_is_what_the_marginal_request_takes():
     """Prompts that each take 0.1 s come at 25 a second, with all the time they want. A second then serves 10."""
-    recent = table(*[job(1250, 1, 100, waiting=True)] * 250)
+    one = job(1250, 1, 100, waiting=True)
     work_s = MACHINE.target.cost.prefill_s(1250)
-    served, prices = steady_plan(recent, 10, PASSES.fixed_s, [0], 1e15, Tuning())
+    served, prices = plan(one, 250, 10, 1e15)
     assert served == pytest.approx(0.92 * 10 / work_s, rel=0.05)
     assert (prices.work, prices.memory) == pytest.approx((1 / work_s, 0), rel=0.05)
-    assert steady_plan(recent, 100, PASSES.fixed_s, [0], 1e15, Tuning())[1].work == 0
+    assert plan(one, 250, 100, 1e15)[1].work == 0
 
 
 def test_memory_has_a_price_where_it_is_short():
-    recent = table(*[job(1000, 200, 8, waiting=True)] * 100)
-    assert steady_plan(recent, 50, PASSES.fixed_s, [0], 3000 * MACHINE.kv_bytes(False), Tuning())[1].memory > 0
+    assert plan(job(1000, 200, 8, waiting=True), 100, 50, 3000 * MACHINE.kv_bytes(False))[1].memory > 0
 
 
 def test_depths_rescue_an_urgent_member_and_spare_one_whose_drafts_fail():
@@ -97,10 +108,49 @@ def test_nobody_starts_to_draft_where_its_kv_would_not_fit_or_its_warming_would_
     assert depths(job(**eager, itl_limit_s=0.06)) == [0]
 
 
-def admitted(members, waiting, **settings):
-    return Admission(table(*members)[:, :, 0], conditions(**settings), 0.05).choose(
-        table(*waiting), COSTS.depths == 0, 9
-    )
+def admitted(members, waiting, waited_s=0, **settings):
+    admission = Admission(batch(*members), conditions(**settings), 0.05)
+    candidates = [Candidate(admission.feasible({0: ways(one)[0]}, 0), 0, 0) for one in waiting]
+    joined, refused = admission.choose(enumerate(candidates, 100), waited_s, False, 9)
+    return {number - 100: depth for number, depth in joined.items()}, [number - 100 for number in refused]
+
+
+def test_a_request_that_has_waited_is_judged_as_one_that_came_with_so_much_less_time():
+    prices, answers = {"pace": 2, "spare": 0.2}, []
+    for waited_s in np.arange(0, 9, 0.25):
+        answers.append(admitted([job()], [job(deadline_s=10, waiting=True)], waited_s, **prices))
+        assert answers[-1] == admitted([job()], [job(deadline_s=10 - waited_s, waiting=True)], **prices)
+    assert (answers[0], answers[-1]) == (({0: 0}, []), ({}, [0]))
+
+
+def test_the_forecast_of_a_batch_is_what_the_engine_does_with_it(tmp_path):
+    class Watcher:
+        uses_draft = False
+
+        def decide(self, view):
+            views.append(view)
+            return Decision([each.id for each in view.waiting], review_s=2)
+
+    views = []
+    replay(tmp_path, [(0, 3000, 400), (0, 1000, 300), (0, 500, 500)], {}, Watcher())
+    forecast = batch(*views[0].waiting)
+    forecast.advance(views[1].now_s - views[0].now_s, ())
+    left = [each.remaining_tokens for each in views[1].running]
+    assert [member.passes for member in forecast.members.values()] == pytest.approx(left, abs=3)
+    assert max(left) < 450
+    assert forecast.stall_s == 0
+
+
+def test_a_newcomers_harm_is_the_rise_in_each_members_chance_of_a_miss():
+    members = batch(*(job(deadline_s=1.8 + 0.1 * place, predicted_std=5) for place in range(8)))
+    new = ways(job(2000, 500, waiting=True))[0]
+    rises = [
+        miss(mean_s - new.stall_s - member.passes * new.work_s, std_s) - miss(mean_s, std_s)
+        for member in members.members.values()
+        for mean_s, std_s in [slack(member, members.stall_s, members.pass_s)]
+    ]
+    assert members.added_misses(new) == pytest.approx(sum(rises), abs=0.01)
+    assert 0.5 < members.added_misses(new, enough=0.5) < sum(rises) - 0.1
 
 
 def test_admission_leaves_waiting_what_does_not_fit_and_refuses_what_costs_far_too_much():

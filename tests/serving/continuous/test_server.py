@@ -149,3 +149,25 @@ def test_a_head_that_is_held_up_is_dropped_as_soon_as_it_is_hopeless(play, skip)
     rows = [(0, 200, 100, 9), (0.005, 200, 50, 0.8), (0.006, 10, 1, 9)]
     result = play(rows, options={"drop_hopeless": True}, kv_tokens=400, skip_passes=skip)
     assert column(result, "elapsed_s") == [1, 0.305, 0.314]
+
+
+def test_jobs_are_shown_again_only_for_as_long_as_the_policy_allows(tmp_path):
+    def views(stale_s):
+        class Watcher:
+            def decide(self, view):
+                seen.append(view)
+                return Decision([job.id for job in view.waiting], review_s=0.2, stale_s=stale_s)
+
+        seen = []
+        replay(tmp_path, [(0, 100, 200), (0.3, 100, 20), (1.4, 100, 100)], {}, Watcher())
+        return seen
+
+    shown, since_s = {}, -1
+    for lazy, exact in zip(views(1.0), views(0.0), strict=True):
+        assert exact.fresh
+        assert lazy.fresh == (exact.now_s >= since_s + 1)
+        if lazy.fresh:
+            shown, since_s = {}, exact.now_s
+        for jobs, truth in ((lazy.waiting, exact.waiting), (lazy.running, exact.running)):
+            assert list(jobs) == [shown.setdefault(job.id, job) for job in truth]
+    assert since_s > 2
