@@ -1,12 +1,14 @@
 """Tokens going down a channel in order, worked out together."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
 
 from simulator.clock import check_life
-from simulator.network.transfer import CRUMB_BYTES, LONGEST, MOST_SLOTS, SLOT, Window, cumulative, send
+from simulator.network.transfer import CRUMB_BYTES, FEW_SLOTS, LONGEST, MOST_SLOTS, SLOT, Window, cumulative, send
 from simulator.radio.channel import Channel
 from simulator.request import Floats, Ints
 
@@ -72,18 +74,33 @@ class Stream:
 
         If the slots just before it could carry the whole stream, no earlier token can still be in its way.
         """
-        ready, origin, size_bytes = self._ready, self._origin, self._size_bytes / self._share
-        final = origin + round(ready.item(-1))
-        for back, ahead in _AROUND_SLOTS if self._size_bytes > CRUMB_BYTES else ():
+        if self._size_bytes <= CRUMB_BYTES:
+            return None
+        ready, size_bytes = self._ready.data, self._size_bytes / self._share
+        end = self._last_walked(ready, size_bytes) or self._last_in_window(ready, size_bytes)
+        return end if end is not None and self._alive(round(ready[0]), end - self._origin) else None
+
+    def _last_walked(self, ready: Sequence[float], size_bytes: float) -> int | None:
+        """Where the link has caught up before the last tokens, which came together, are ready."""
+        walk, earlier, final = self._channel.walk, bisect_left(ready, ready[-1]), self._origin + round(ready[-1])
+        if earlier:
+            cleared = walk("downlink", self._origin + round(ready[earlier - 1]), earlier * size_bytes, FEW_SLOTS)
+            if cleared is None or cleared > final:
+                return None
+        return walk("downlink", final, (len(ready) - earlier) * size_bytes - CRUMB_BYTES, FEW_SLOTS)
+
+    def _last_in_window(self, ready: Sequence[float], size_bytes: float) -> int | None:
+        origin = self._origin
+        final = origin + round(ready[-1])
+        for back, ahead in _AROUND_SLOTS:
             first = max(final // SLOT - back, self._slot)
             window = Window(self._channel, "downlink", first, final // SLOT + ahead - first)
             if first == self._slot or window.passed_by(final) >= len(ready) * size_bytes:
                 sent = 0.0
-                for time in ready[ready.searchsorted(window.start - origin) :].tolist():
+                for time in ready[bisect_left(ready, window.start - origin) :]:
                     sent = max(sent, window.passed_by(origin + round(time))) + size_bytes
                 if (sent := sent - CRUMB_BYTES) <= window.total:
-                    end = max(window.reaches(sent), final)
-                    return end if self._alive(round(ready.item(0)), end - origin) else None
+                    return max(window.reaches(sent), final)
         return None
 
     def _alive(self, start: int, end: int) -> bool:
@@ -94,7 +111,11 @@ class Stream:
             return True
         apart = self._timeout // SLOT - 2 * _PROBE_SLOTS
         slots = range((self._origin + start) // SLOT, (self._origin + end) // SLOT, max(apart, 1))[1:]
-        return apart > 512 and all(any(self._channel.capacity_at("downlink", slot, _PROBE_SLOTS)) for slot in slots)
+        return apart > 512 and all(map(self._carries, slots))
+
+    def _carries(self, slot: int) -> bool:
+        walked = self._channel.walk("downlink", slot * SLOT, CRUMB_BYTES, _PROBE_SLOTS)
+        return walked is not None or any(self._channel.capacity_at("downlink", slot, _PROBE_SLOTS))
 
     def _in_full(self) -> tuple[Floats, int | None]:
         """Every token's arrival, and when the link was given up if some never did."""

@@ -117,17 +117,21 @@ class ModelledChannel(Channel):
         model, pace, highest, left = self._model, self._pace, HIGHEST_SNR[direction], size_bytes / scale
         if left > most_slots * log(1 + (snr if snr < highest else highest)):
             return None
-        place, stale, surviving = self._phase + first * pace, model.csi_slots * pace, snr * model.margin
-        for slot in range(first, stop if stop < first + most_slots else first + most_slots):
-            known = snr * loop[(place - stale >> FRACTION_BITS) % FADING_SAMPLES]
-            if known > highest:
+        # Places count from the first that is read, since Python's small integers are much quicker.
+        stale, surviving, bits, lowest = model.csi_slots * pace, snr * model.margin, FRACTION_BITS, LOWEST_SNR
+        sample, place = divmod(self._phase + first * pace - stale, 1 << bits)
+        loop, count = loop[sample % FADING_SAMPLES :], stop - first if stop - first < most_slots else most_slots
+        if place + stale + count * pace >> bits >= len(loop):
+            return None
+        for slot in range(count):
+            if (known := snr * loop[place >> bits]) > highest:
                 known = highest
-            if known >= LOWEST_SNR and known <= surviving * loop[(place >> FRACTION_BITS) % FADING_SAMPLES]:
-                carried = log(1 + known)
-                if slot == first:
+            if known >= lowest and known <= surviving * loop[place + stale >> bits]:
+                carried = log(1.0 + known)
+                if not slot:
                     left += carried * (into / SLOT)
                 if left <= carried:
-                    return slot * SLOT + round(SLOT * left / carried)
+                    return (first + slot) * SLOT + round(SLOT * left / carried)
                 left -= carried
             place += pace
         return None

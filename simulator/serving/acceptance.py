@@ -1,11 +1,14 @@
 """Which draft tokens the target accepts. The draw belongs to the output position, so every policy meets the same."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from simulator.request import Bools, Floats, Ints, Request
 from simulator.streams import Draws
+
+_LONGEST_RUN = 255  # that a byte holds, and more than any depth
 
 
 class Acceptance:
@@ -19,11 +22,11 @@ class Acceptance:
         *early, later = self._by_position.get(request.group, (request.acceptance,))
         draws = self._row(request, 0)[::-1]
         draws[0] = np.inf
-        places = np.arange(len(draws))
-        runs = places - np.maximum.accumulate(places * (draws >= later))
+        runs = b"".join(map(_counting_up, (draws < later).tobytes().split(b"\0")))
         for chance in reversed(early):  # one more draft, ahead of those counted so far
-            runs = (draws < chance) * (1 + np.roll(runs, 1))
-        return b"\0" + np.minimum(runs, 255).astype(np.uint8).tobytes()
+            longer = np.frombuffer(runs, np.uint8)[:-1].clip(max=_LONGEST_RUN - 1) + 1
+            runs = b"\0" + (longer * (draws < chance)).tobytes()
+        return runs
 
     def round_ends(self, request: Request, start: int, depth: int) -> Ints:
         """The tokens made by the end of each round, counted from output position `start`."""
@@ -36,6 +39,12 @@ class Acceptance:
 
     def _row(self, request: Request, start: int) -> Floats:
         return self._draws.row(request.session, start, request.output_tokens, request.turn, request.attempt)
+
+
+@lru_cache(maxsize=256)
+def _counting_up(accepted: bytes) -> bytes:
+    """0 for a refused draft, and then 1, 2, 3 and so on for those accepted ahead of it."""
+    return bytes(range(min(len(accepted), _LONGEST_RUN) + 1)).ljust(len(accepted) + 1, bytes([_LONGEST_RUN]))
 
 
 def round_ends(refused: Bools, depth: int) -> Ints:

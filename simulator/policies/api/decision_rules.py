@@ -58,8 +58,9 @@ def checked_decision(name: str, view: View, decision: Any) -> Decision:
 
 
 def _broken_rule(view: View, admit: list[int], reject: list[int], depths: dict[int, int], loaded: bool | None) -> str:
-    waiting = {job.id: job for job in view.waiting}
-    jobs = {job.id: job for job in view.running} | waiting
+    jobs = waiting = {job.id: job for job in view.waiting}
+    if not waiting.keys() >= {*reject, *depths}:
+        jobs = {job.id: job for job in view.running} | waiting
     for number in admit:
         if number not in waiting:
             return f"request {number} cannot be admitted: it is not waiting"

@@ -74,7 +74,7 @@ class Admission:
         """Its ways, the cheapest first. None if all are hopeless, or too dear even at the `least` factor on prices."""
         conditions, deepest, priced = self._conditions, self._batch.deepest, []
         prices, fixed_s, patience = conditions.prices, conditions.passes.fixed_s, conditions.tuning.patience
-        waited_s, candidate.now_s, shortest_s = now_s - candidate.now_s, now_s, -inf
+        waited_s, candidate.now_s, longest_s = now_s - candidate.now_s, now_s, 0.0
         for new, latency, urgent_s, hopeless_s in candidate.ways:
             if now_s > hopeless_s:
                 continue
@@ -88,10 +88,11 @@ class Admission:
             if cost * least < 1 or new.first_s > NO_LIMIT_S / 2:  # one with no limit is never refused for its cost
                 if (wait_s := urgent_s - now_s) > 0:  # it must be cheaper, since it will have other chances
                     cost *= 1 + patience * wait_s / (wait_s + _PATIENT_S)
-                shortest_s = max(shortest_s, wait_s)
+                if wait_s > longest_s:
+                    longest_s = wait_s
                 priced.append((cost + latency, new))
         priced.sort(key=itemgetter(0))
-        candidate.rests_s = now_s + min(shortest_s * _REST, _REST_S) if priced else 0
+        candidate.rests_s = now_s + min(longest_s * _REST, _REST_S)
         return priced or None
 
     def _best(self, priced: list[tuple[float, Service]], discount: float, drafting: bool) -> Service | None:

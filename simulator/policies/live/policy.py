@@ -18,7 +18,8 @@ class _Live(Section):
     _scheduler: "Scheduler | None" = PrivateAttr(None)
 
     def decide(self, view: View) -> Decision:
-        scheduler = self._scheduler
+        # Reading it as an attribute takes pydantic's slow path, which would be 1% of a run.
+        scheduler: Scheduler | None = (self.__pydantic_private__ or {})["_scheduler"]
         if scheduler is None:
             scheduler = self._scheduler = Scheduler(view, self.depths(view), self.tuning)
         return scheduler.decide(view)

@@ -54,7 +54,7 @@ class Pricer:
 
     def is_due(self, now_s: float, costs: CostTables) -> bool:
         changed, self._costs = costs is not (self._costs or costs), costs
-        return changed or self._unseen >= max(len(self._recent) // 2, 4) or now_s >= self._updated_s + _RECENT_S / 8
+        return changed or self._unseen >= max(len(self._recent) // 2, 4) or now_s >= self._updated_s + _RECENT_S / 4
 
     def update(self, view: View, passes: Passes, estimate: Callable[[Job], Options]) -> None:
         recent, tuning, was_wanted = self._recent, self._tuning, self.draft_wanted

@@ -1,6 +1,7 @@
 """Where requests wait for a policy: it decides when to ask, and carries out the answer."""
 
 from collections.abc import Callable
+from functools import cache
 
 from simulator.clock import NEVER, next_multiple, ticks
 from simulator.hardware.machine import Machine
@@ -40,6 +41,7 @@ class AdmissionController:
         self._unseen: dict[Sequence, int] = {}  # when each came, of those that no decision has yet reached
         self._delayed: tuple[Decision, dict[int, Sequence]] | None = None
         self._news = False
+        self._sequence_bytes = cache(log.machine.target.sequence_bytes)
 
     def standing_terms(self, machine: Machine) -> Decision:
         """For a policy that admits everyone: sets its terms for the whole run, and returns them."""
@@ -60,15 +62,16 @@ class AdmissionController:
         if self.pending.remove(sequence.request.id):
             self._mark_seen(sequence, now)
             self._clock.leave(sequence, now)
-        self._observer.forget(sequence)
         if finished:
             self._observer.finished.append(sequence)
             self.notice(now)
+        else:
+            self._observer.forget(sequence)
 
     def notice(self, now: int) -> None:
         self._news = True
-        if not self._delayed:
-            self.due = min(self.due, next_multiple(max(now, self._earliest), self._grid))
+        if not self._delayed and self.due > (soonest := now if now > self._earliest else self._earliest):
+            self.due = min(self.due, next_multiple(soonest, self._grid))
 
     def attend(self, now: int, machine: Machine) -> None:
         """Makes the decision that is due, or carries out the one that is."""
@@ -147,7 +150,8 @@ class AdmissionController:
         for number, depth in decision.device_depths.items():
             shown[number].device_depth = depth
 
-        if decision.reject or self.pending:
+        # What the others wait for need be no fresher than the policy's own view.
+        if decision.reject or (self.pending and self._observer.fresh):
             short = self._memory_is_short(shown, machine)
             self._clock.switch("memory" if short else "compute", now)
             for sequence in map(shown.__getitem__, decision.reject):
@@ -163,12 +167,12 @@ class AdmissionController:
 
     def _memory_is_short(self, shown: dict[int, Sequence], machine: Machine) -> bool:
         """Whether the admitted requests, grown to their full length, leave little room for one more."""
-        admitted: list[float] = []
-        waiting: list[float] = []
+        size, admitted_bytes, waiting_bytes, waiting = self._sequence_bytes, 0.0, 0.0, 0
         for sequence in shown.values():
-            if sequence.state != GONE:
-                tokens = sequence.request.input_tokens + sequence.predicted_tokens
-                base_bytes, token_bytes = machine.target.kv_line(tokens)
-                (waiting if sequence.state == PENDING else admitted).append(base_bytes + tokens * token_bytes)
+            if sequence.state == PENDING:
+                waiting_bytes += size(sequence.request.input_tokens + sequence.predicted_tokens)
+                waiting += 1
+            elif sequence.state != GONE:
+                admitted_bytes += size(sequence.request.input_tokens + sequence.predicted_tokens)
         room_bytes = machine.kv_room_bytes(self._scheduler.kv.draft_ready < NEVER)
-        return sum(admitted) + sum(waiting) / max(len(waiting), 1) > _MEMORY_SHORT * room_bytes
+        return admitted_bytes + waiting_bytes / max(waiting, 1) > _MEMORY_SHORT * room_bytes

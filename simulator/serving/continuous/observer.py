@@ -1,6 +1,7 @@
 """Builds what a continuous policy sees: predictions and what has happened, and never the truth."""
 
 from dataclasses import dataclass
+from itertools import filterfalse
 from math import inf
 from typing import Any, cast
 
@@ -13,7 +14,7 @@ from simulator.serving.base import DraftingClient
 from simulator.serving.continuous.scheduler import Scheduler
 from simulator.serving.continuous.sequence import DECODING, GONE, PREFILLING, WAITING, Sequence
 
-_LINK_FRESH = ticks(4.0)  # how long a downlink estimate is kept
+_LINK_FRESH = ticks(4.0)  # how long a downlink estimate is kept, beyond the staleness that the policy allows
 
 
 @dataclass(slots=True)
@@ -36,28 +37,33 @@ class Observer:
         self.ended: list[Ended] = []
         self._known: dict[Sequence, _Known] = {}
         self.stale = 0  # how old the policy lets its jobs be
+        self.fresh = True  # the last view was
         self._jobs: dict[Sequence, Job] = {}
         self._since = 0  # when the oldest of them was made
         self._machine: Machine | None = None  # and on what
 
     def forget(self, sequence: Sequence) -> None:
+        """For one that leaves, unless it is among the `finished`."""
         self._known.pop(sequence, None)
 
     def view(self, now: int, machine: Machine, waiting: list[Sequence]) -> tuple[View, dict[int, Sequence]]:
         """With the sequences that it shows as waiting or running, by id."""
         scheduler, settings = self._scheduler, self._settings
         shown = [*waiting, *scheduler.running, *(scheduler.waiting if scheduler.waiting.size else ())]
-        if fresh := now >= self._since + self.stale or machine is not self._machine:
+        self.fresh = now >= self._since + self.stale or machine is not self._machine
+        if self.fresh:
             self._since, self._jobs, self._machine = now, {}, machine
         made = self._jobs
-        jobs = tuple([made.get(sequence) or self._job(sequence, now) for sequence in shown])
+        for sequence in filterfalse(made.__contains__, shown + self.arrived):
+            made[sequence] = self._job(sequence, now)
+        jobs = tuple(map(made.__getitem__, shown))
         ready = scheduler.kv.draft_ready
         view = View(
             now_s=now / SECOND,
             machine=machine,
             waiting=jobs[: len(waiting)],
             running=jobs[len(waiting) :],
-            arrived=tuple([made.get(sequence) or self._job(sequence, now) for sequence in self.arrived]),
+            arrived=tuple(map(made.__getitem__, self.arrived)),
             finished=tuple([self._job(sequence, now) for sequence in self.finished]),
             free_bytes=max(scheduler.free_bytes(), 0),
             draft_loaded=ready < NEVER,
@@ -67,8 +73,10 @@ class Observer:
             max_batch_tokens=settings.max_batch_tokens,
             max_sequences=settings.max_sequences,
             ended=tuple(self.ended),
-            fresh=fresh,
+            fresh=self.fresh,
         )
+        for sequence in self.finished:
+            self._known.pop(sequence, None)
         for news in (self.arrived, self.finished, self.ended):
             news.clear()
         return view, {sequence.request.id: sequence for sequence in shown}
@@ -82,7 +90,7 @@ class Observer:
             computed = sequence.computed if state == PREFILLING else scheduler.cached_tokens(sequence)
             prefill = sequence.prompt_tokens - computed
         known = self._known.get(sequence)
-        if known is None or known.link_until <= now or known.forecast_until <= generated:
+        if known is None or ((known.link_until <= now or known.forecast_until <= generated) and state != GONE):
             known = self._refresh(sequence, known, generated, now)
         predicted = sequence.predicted_tokens
         length = predicted if predicted > generated else generated
@@ -94,7 +102,7 @@ class Observer:
             request.input_tokens + length < scheduler.kv.longest_drafted,
             sequence.wanted if state == WAITING else sequence.depth, sequence.accepted, sequence.refused,
         )  # fmt: skip
-        job = self._jobs[sequence] = tuple.__new__(Job, fields)  # twice as quick as Job(*fields)
+        job = tuple.__new__(Job, fields)  # twice as quick as Job(*fields)
         job.__dict__ = facts = known.sender.copy()
         facts["waited_s"] = (now - request.arrival) / SECOND
         if sequence.device_depth and (sequence.on_device or sequence.started_in < 0):
@@ -112,7 +120,7 @@ class Observer:
             tokens, known.sender["predicted_std"], known.forecast_until = request.forecast.given(generated)
             sequence.predicted_tokens = max(min(tokens, self._scheduler.kv.longest_tokens - request.input_tokens), 1)
         if known.link_until <= now:
-            known.link_until = now + _LINK_FRESH
+            known.link_until = now + _LINK_FRESH + self.stale
             if sequence.client.device:
                 known.sender["round_trip_s"] = cast(DraftingClient, sequence.client).round_trip_s()
             known.lag_s, known.download_s = sequence.client.estimate(max(sequence.predicted_tokens, generated + 1))
