@@ -6,6 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 _STEP = 0x9E3779B97F4A7C15
+# As arrays, since NumPy takes as long to convert a Python integer as to apply it to a short row.
+_STEPS, _FIRST, _SECOND, _30, _27, _31, _11 = (
+    np.array(number, np.uint64) for number in (_STEP, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 30, 27, 31, 11)
+)
 
 
 def stream(seed: int, name: str, *keys: int) -> np.random.Generator:
@@ -26,11 +30,11 @@ class Draws:
         """The draws in [0, 1) at positions `start` to `stop` - 1, each below 2**32. Any key above 0 gives others."""
         key = self._key + (hash(keys) if any(keys) else 0)  # the hash of whole numbers is the same in every process
         state = np.arange(start, stop, dtype=np.uint64)
-        state *= _STEP
+        state *= _STEPS
         state += (key + (row << 32) * _STEP) % 2**64
-        state ^= state >> 30
-        state *= 0xBF58476D1CE4E5B9
-        state ^= state >> 27
-        state *= 0x94D049BB133111EB
-        state ^= state >> 31
-        return (state >> 11) * 2.0**-53
+        state ^= state >> _30
+        state *= _FIRST
+        state ^= state >> _27
+        state *= _SECOND
+        state ^= state >> _31
+        return (state >> _11) * 2.0**-53

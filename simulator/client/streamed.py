@@ -70,7 +70,7 @@ class StreamedJourney(RemoteJourney):
         request.enter(DOWNLINK, min(now + wired, end))
         yield world.env.timeout(end - self._now)
         gap = service.longest_gap
-        if not reason:
+        if not reason and (about is not ready or world.backhaul):  # so the server's gaps are not the device's
             seen = delivery.token_times(origin, made) if about is None else about
             gap = round((gaps := seen[1:] - seen[:-1]).item(gaps.argmax())) if len(seen) > 1 else 0
         self._finish(service, reason, delivery, gap)

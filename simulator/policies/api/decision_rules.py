@@ -11,6 +11,7 @@ from simulator.scenario.limits import MAX_DRAFT_TOKENS, MAX_SECONDS
 
 _WHOLE = (int, np.integer)
 _REAL = (*_WHOLE, float, np.floating)
+_MAPPING = (dict, Mapping)  # the first is much quicker to check for
 _QUIET, _STALE = (f"{name} is 0 to {MAX_SECONDS:g} seconds" for name in ("quiet_s", "stale_s"))
 _DEPTH = f"depth is from 0 to {MAX_DRAFT_TOKENS}"
 _DEVICE_DEPTH = f"a depth on a device is a whole number from 1 to {MAX_DRAFT_TOKENS}"
@@ -36,10 +37,10 @@ def checked_decision(name: str, view: View, decision: Any) -> Decision:
     require(not depth or (view.machine.draft and decision.draft_loaded is not False), _NEEDS_DRAFT)
     on_devices, device_depth = decision.device_depths, decision.device_depth
     require(isinstance(device_depth, _WHOLE) and 0 <= device_depth <= MAX_DRAFT_TOKENS, _DEVICE_DEPTH)
-    require(isinstance(on_devices, Mapping), "device_depths is a mapping from id to depth")
+    require(isinstance(on_devices, _MAPPING), "device_depths is a mapping from id to depth")
     if on_devices and (rule := _broken_device_rule(view, on_devices)):
         raise PluginError("policy", name, rule)
-    require(isinstance(decision.depths, Mapping), "depths is a mapping from id to depth")
+    require(isinstance(decision.depths, _MAPPING), "depths is a mapping from id to depth")
     try:
         admit, reject, depths = list(decision.admit), list(decision.reject), dict(decision.depths)
     except TypeError:

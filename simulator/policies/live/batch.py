@@ -5,10 +5,9 @@ from math import ceil, inf
 
 from simulator.policies.live.costs import Passes
 from simulator.policies.live.estimate import NO_LIMIT_S, Service
-from simulator.policies.live.objective import GAP_USED, load, miss, slack
+from simulator.policies.live.objective import GAP_USED, SAFE, load, miss, slack
 
 _LEAST_CHUNK = 16  # prompt tokens that a pass must have time for
-_SAFE = 4.0  # standard deviations of slack, past which a miss has a chance of 0.1%
 
 
 class Batch:
@@ -44,7 +43,7 @@ class Batch:
             self._by_risk.remove(member)
         for member in pending:
             member.first_s -= elapsed_s
-        for member in self.members.values():
+        for member in self._by_risk:
             member.passes = member.passes - passes if member.passes > passes else 0.0
             member.due_s -= elapsed_s
         self.stall_s, self.pass_s, self.deepest = load(self.members.values(), self._passes.fixed_s)
@@ -85,7 +84,7 @@ class Batch:
             passes = member.passes
             mean_s = member.due_s - stall_s - passes * pass_s
             delayed_s = mean_s - new_stall_s - slower_s * (passes if passes < new_passes else new_passes)
-            if delayed_s < _SAFE * member.std_s:
+            if delayed_s < SAFE * member.std_s:
                 added += miss(delayed_s, member.std_s) - miss(mean_s, member.std_s)
                 if added > enough:
                     break

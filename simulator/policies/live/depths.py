@@ -8,6 +8,7 @@ from simulator.policies.live.estimate import Options, Service
 from simulator.policies.live.objective import (
     GAP_USED,
     LATENCY_PRICE,
+    SAFE,
     Conditions,
     displaced,
     load,
@@ -51,14 +52,15 @@ def _proposals(options: list[Options], present: list[Service], conditions: Condi
     stalled = slowed = 0.0  # the members' loss from a second more of S, and of P
     for now in present:
         mean_s, std_s = slack(now, stall_s, pass_s)
-        chance = miss(mean_s, std_s)
-        stalled += caution * (miss(mean_s - _STEP_S, std_s) - chance) / _STEP_S + LATENCY_PRICE
-        slowed += (
-            caution * (miss(*slack(now, stall_s, pass_s + _STEP_S)) - chance) / _STEP_S + LATENCY_PRICE * now.passes
-        )
+        stalled, slowed = stalled + LATENCY_PRICE, slowed + LATENCY_PRICE * now.passes
+        if mean_s - _STEP_S * now.passes < SAFE * std_s:
+            chance = miss(mean_s, std_s)
+            stalled += caution * (miss(mean_s - _STEP_S, std_s) - chance) / _STEP_S
+            slowed += caution * (miss(*slack(now, stall_s, pass_s + _STEP_S)) - chance) / _STEP_S
 
-    proposals = []
-    for cap in range(max(map(min, options)), max(map(max, options)) + 1):
+    least_cap = max(map(min, options))
+    proposals = [] if least_cap else [[ways[0] for ways in options]]
+    for cap in range(least_cap or 1, max(map(max, options)) + 1):
         cap_s, batch = fixed_s[cap], []
         period_s = pass_s - fixed_s[deepest] + cap_s
         for ways in options:

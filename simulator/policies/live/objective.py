@@ -11,6 +11,7 @@ from simulator.policies.live.tuning import Tuning
 
 LATENCY_PRICE = 1e-3  # of a second for one request; it settles what nothing else does
 _JITTER_VAR = 0.02**2  # of every finish, in seconds squared, from what the estimates leave out
+SAFE = 4.0  # standard deviations of slack, past which a miss has a chance of 0.1%
 GAP_USED = 0.9  # the part of a limit on gaps that a pass may take; the rest is for the radio's jitter
 
 

@@ -26,14 +26,14 @@ _Singles = NDArray[np.float32]  # twice as quick as doubles here, and as good fo
 _SPARE = np.geomspace(0.9, 0.08, 14, dtype=np.float32)  # the passes' fixed time over T
 _RECENT, _RECENT_S = 256, 120.0  # the arrivals that prices are made from
 _SWITCH = 0.01  # the part of them that loading or unloading the draft must gain
-_CAPS = 4  # this many of the depths are tried as the deepest
+_CAPS = 3  # this many of the depths are tried as the deepest, or up to one past the last that was best
 _WAIT_S = 0.05  # for a decision
 _QUIET, _QUIET_S = 0.15, 0.6  # news is gathered for this part of the time that the more urgent can wait, or this long
 
 _Services = namedtuple(
     "_Services", "stall_s work_s passes due_s passes_std due_std_s rounds_var first_s gap_s end_bytes growth_bytes"
 )  # those attributes of many, as arrays
-_read, _pack = attrgetter(*_Services._fields), Struct(f"{len(_Services._fields)}f").pack
+_read, _ROW = attrgetter(*_Services._fields), Struct(f"{len(_Services._fields)}f")
 
 
 class Pricer:
@@ -41,7 +41,7 @@ class Pricer:
 
     def __init__(self, depths: list[int], tuning: Tuning) -> None:
         self.prices, self.draft_wanted, self.quiet_s = ShadowPrices(), max(depths) > 0, 0.0
-        self.depths, self._tuning = depths[:_CAPS], tuning
+        self.depths, self._depths, self._tuning = depths[:_CAPS], depths, tuning
         self._recent: deque[tuple[float, Job, Passes, bytes]] = deque(maxlen=_RECENT)
         self._seen, self._unseen, self._updated_s = 0, 0, 0.0
         self._costs: CostTables | None = None
@@ -66,9 +66,10 @@ class Pricer:
         if len(recent) < 4:
             self.prices, self.quiet_s = ShadowPrices(), 0.0
             return
+        row_bytes = len(self.depths) * _ROW.size
         rows = [
             row
-            if then.costs is passes.costs and then.member_s == passes.member_s
+            if then.costs is passes.costs and then.member_s == passes.member_s and len(row) == row_bytes
             else packed(estimate(job), self.depths)
             for _, job, then, row in recent
         ]
@@ -80,20 +81,21 @@ class Pricer:
         self.quiet_s = min(short_s * _QUIET, _QUIET_S)
         span_s = view.now_s - recent[0][0] + typical_s / 4 + 1e-3  # a burst is spread over the time that it can wait
 
-        def plan(loaded: bool) -> tuple[float, ShadowPrices]:
+        def plan(loaded: bool) -> tuple[float, ShadowPrices, int]:
             caps = len(self.depths) if loaded else 1
             return steady_plan(table[:, :caps], span_s, fixed_s[:caps], view.machine.kv_room_bytes(loaded), tuning)
 
-        served, self.prices = plan(self.draft_wanted)
+        served, self.prices, cap = plan(self.draft_wanted)
         if len(self.depths) > 1 and self.prices.memory:
-            without, prices = plan(False)
+            without, prices, _ = plan(False)
             if (without - served) / len(recent) > (_SWITCH if was_wanted else -_SWITCH):
                 self.draft_wanted, self.prices = False, prices
+        self.depths = self._depths[: max(cap + 2, _CAPS)]
 
 
 def packed(options: Options, depths: Sequence[int]) -> bytes:
     """A request that cannot draft has AD in the place of every depth."""
-    return b"".join([_pack(*_read(options.get(depth) or options[0])) for depth in depths])
+    return b"".join([_ROW.pack(*_read(options.get(depth) or options[0])) for depth in depths])
 
 
 def unpacked(rows: list[bytes]) -> _Singles:
@@ -103,8 +105,8 @@ def unpacked(rows: list[bytes]) -> _Singles:
 
 def steady_plan(
     recent: _Singles, span_s: float, fixed_s: _Singles, room_bytes: float, tuning: Tuning
-) -> tuple[float, ShadowPrices]:
-    """How many of the arrivals of `span_s` could be on time, and the prices. It tries each depth as the cap."""
+) -> tuple[float, ShadowPrices, int]:
+    """How many of the arrivals of `span_s` could be on time, the prices, and which depth is the best cap."""
     worth, work, held, stay = np.concatenate(
         [_ranked(recent[:, : cap + 1], span_s, cap_s, room_bytes) for cap, cap_s in enumerate(fixed_s)], axis=1
     )
@@ -120,14 +122,15 @@ def steady_plan(
     _, less_time, more_time, less_memory, more_memory = (served.max(axis=1) / (2 * tuning.spread * span_s)).tolist()
     busy, time = float(work[plan] @ chosen[0, plan]), open_time.item(plan)
     if not busy:
-        return 0.0, ShadowPrices()
-    return float(served[:, plan].mean()), ShadowPrices(
+        return 0.0, ShadowPrices(), len(fixed_s) - 1
+    prices = ShadowPrices(
         work=(more_time - less_time) / time,
         memory=(more_memory - less_memory) / room_bytes,
         pace=tuning.pace_price * served.item(0, plan) / (busy * span_s),
         spare=1 - busy,
         members=float(stay[plan] @ chosen[0, plan]) * (1 - time) / (1 - busy),
     )
+    return float(served[:, plan].mean()), prices, int(plan) // len(_SPARE)
 
 
 def _ranked(recent: _Singles, span_s: float, fixed_s: float, room_bytes: float) -> _Singles:

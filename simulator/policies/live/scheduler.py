@@ -16,7 +16,7 @@ from simulator.policies.live.tuning import Tuning
 
 _WAITING_S = 0.5  # with no arrival, how soon those that wait are looked at again
 _DEPTHS_S = 0.75  # depths are chosen at most this often
-_DEEPER = 4  # a large batch tries deeper passes for its members' sake at one look in this many
+_DEEPER = 4  # a large batch tries deeper passes at one look in this many
 _STALE = 6  # the members are looked at afresh after this many spells of quiet
 _LARGE = 16  # a batch of this many changes slowly and costs much to plan, so it gathers its news for the longest
 _FEW = 4  # with fewer members than this, any news has them looked at, and every depth is tried
@@ -87,7 +87,9 @@ class Scheduler:
         chunk_tokens = min(self._prefill_tokens or view.max_batch_tokens, view.max_batch_tokens)
         self._conditions.passes = self._costs.passes(tokens, len(running), context, chunk_tokens)
         self._conditions.room_bytes = view.machine.kv_room_bytes(self._pricer.draft_wanted or deepest > 0)
-        self._tried = self._depths if len(running) < _FEW else self._depths[: deepest + 2]
+        self._looks += 1
+        deeper = len(running) < _LARGE or not deepest or not self._looks % _DEEPER
+        self._tried = self._depths if len(running) < _FEW else self._depths[: deepest + 1 + deeper]
 
     def _note(self, job: Job, now_s: float) -> Options:
         options = self._estimate(job, self._pricer.depths)
@@ -99,13 +101,9 @@ class Scheduler:
         running, conditions, trust = view.running, self._conditions, self._learner.prediction_drafts
         choosing = bool(running) and _can_draft(view) and view.now_s >= self._depths_s + _DEPTHS_S
         self._candidates = {number: each for number, each in self._candidates.items() if each.rests_s > view.now_s}
-        self._looks += 1
-        tried = self._tried
-        if len(running) >= _LARGE and self._looks % _DEEPER:
-            tried = self._depths[: max(1, *[job.depth for job in running]) + 1]
         options, members, on_devices, decoding_bytes = [], [], {}, 0.0
         for job in running:
-            depths = self._allowed(job, tried) if choosing and not job.device_depth else (job.depth,)
+            depths = self._allowed(job) if choosing and not job.device_depth else (job.depth,)
             ways = estimate(job, depths, conditions.passes, trust)
             member = ways.get(job.depth) or estimate(job, (job.depth,), conditions.passes, trust)[job.depth]
             if not job.prefill_tokens:
@@ -139,7 +137,7 @@ class Scheduler:
         return self._admission.choose(waiting, now_s, _can_draft(view), view.max_sequences - size)
 
     def _appraise(self, job: Job, known: Options | None, now_s: float) -> Candidate:
-        depths = self._allowed(job, self._tried)
+        depths = self._allowed(job)
         if known and depths[-1] in known:
             options = {depth: known[depth] for depth in depths}
         else:
@@ -147,8 +145,8 @@ class Scheduler:
         device_depth = self._offer_device(job, options) if job.device else 0
         return Candidate(self._admission.feasible(options, now_s), now_s, device_depth)
 
-    def _allowed(self, job: Job, depths: Sequence[int]) -> Sequence[int]:
-        return depths if job.draftable and (job.depth or self._pricer.draft_wanted) else (0,)
+    def _allowed(self, job: Job) -> Sequence[int]:
+        return self._tried if job.draftable and (job.depth or self._pricer.draft_wanted) else (0,)
 
     def _estimate(self, job: Job, depths: Sequence[int]) -> Options:
         trust = self._learner.prediction_drafts

@@ -81,7 +81,7 @@ def test_a_price_is_what_the_marginal_request_takes():
     """Prompts that each take 0.1 s come at 25 a second, with all the time they want. A second then serves 10."""
     one = job(1250, 1, 100, waiting=True)
     work_s = MACHINE.target.cost.prefill_s(1250)
-    served, prices = plan(one, 250, 10, 1e15)
+    served, prices, _ = plan(one, 250, 10, 1e15)
     assert served == pytest.approx(0.92 * 10 / work_s, rel=0.05)
     assert (prices.work, prices.memory) == pytest.approx((1 / work_s, 0), rel=0.05)
     assert plan(one, 250, 100, 1e15)[1].work == 0
