@@ -15,6 +15,7 @@ _LONG_EPOCH_S = 0.25
 _REST, _REST_S = 0.2, 2.0  # one that stays waiting is passed over for this part of the time that it can, or this long
 
 _Way = tuple[Service, float, float, float]  # with its latency's price, and the times when it turns urgent and hopeless
+_Offer = tuple[float, float, Service]  # a way's cost now, and the weight that its patience gives its harm to others
 
 
 @dataclass(slots=True)
@@ -70,7 +71,7 @@ class Admission:
                 admitted[number], discount = best.depth, self._discount()
         return admitted, refused
 
-    def _priced(self, candidate: Candidate, now_s: float, least: float) -> list[tuple[float, Service]] | None:
+    def _priced(self, candidate: Candidate, now_s: float, least: float) -> list[_Offer] | None:
         """Its ways, the cheapest first. None if all are hopeless, or too dear even at the `least` factor on prices."""
         conditions, deepest, priced = self._conditions, self._batch.deepest, []
         prices, fixed_s, patience = conditions.prices, conditions.passes.fixed_s, conditions.tuning.patience
@@ -86,25 +87,26 @@ class Admission:
             else:
                 cost = displaced(new, fixed_s[deepest], prices)
             if cost * least < 1 or new.first_s > NO_LIMIT_S / 2:  # one with no limit is never refused for its cost
-                if (wait_s := urgent_s - now_s) > 0:  # it must be cheaper, since it will have other chances
-                    cost *= 1 + patience * wait_s / (wait_s + _PATIENT_S)
-                if wait_s > longest_s:
-                    longest_s = wait_s
-                priced.append((cost + latency, new))
+                weight = 1.0
+                if (wait_s := urgent_s - now_s) > 0:  # it must do less harm, since it will have other chances
+                    weight += patience * wait_s / (wait_s + _PATIENT_S)
+                    if wait_s > longest_s:
+                        longest_s = wait_s
+                priced.append((cost * weight + latency, weight, new))
         priced.sort(key=itemgetter(0))
         candidate.rests_s = now_s + min(longest_s * _REST, _REST_S)
         return priced or None
 
-    def _best(self, priced: list[tuple[float, Service]], discount: float, drafting: bool) -> Service | None:
+    def _best(self, priced: list[_Offer], discount: float, drafting: bool) -> Service | None:
         """The way that adds least, if that is less than 1 or the batch is empty."""
         batch, caution, room_bytes = self._batch, self._conditions.tuning.caution, self._conditions.room_bytes
         best, least, factor = None, 1.0 if batch.members else inf, discount if discount > 1e-3 else 1e-3
-        for cost, new in priced:
+        for cost, weight, new in priced:
             if (rise := cost * factor) >= least:
                 break
             if new.depth and not drafting:
                 continue
-            rise += caution * batch.added_misses(new, (least - rise) / caution)
+            rise += weight * caution * batch.added_misses(new, (least - rise) / (weight * caution))
             # Where time is free, one that does not fit may as well wait for memory in the server's own queue.
             if (
                 rise < least

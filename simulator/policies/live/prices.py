@@ -127,7 +127,7 @@ def steady_plan(
         work=(more_time - less_time) / time,
         memory=(more_memory - less_memory) / room_bytes,
         pace=tuning.pace_price * served.item(0, plan) / (busy * span_s),
-        spare=1 - busy,
+        spare=(1 - busy) * tuning.headroom,
         members=float(stay[plan] @ chosen[0, plan]) * (1 - time) / (1 - busy),
     )
     return float(served[:, plan].mean()), prices, int(plan) // len(_SPARE)

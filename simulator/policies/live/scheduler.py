@@ -134,7 +134,8 @@ class Scheduler:
         if not (waiting and (arrived or size < _FEW or now_s >= self._planned_s + _WAITING_S)):
             return {}, []
         self._planned_s = now_s
-        return self._admission.choose(waiting, now_s, _can_draft(view), view.max_sequences - size)
+        drafting = _can_draft(view) and self._pricer.draft_wanted  # which it may have been when they were appraised
+        return self._admission.choose(waiting, now_s, drafting, view.max_sequences - size)
 
     def _appraise(self, job: Job, known: Options | None, now_s: float) -> Candidate:
         depths = self._allowed(job)

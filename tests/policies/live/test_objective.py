@@ -1,11 +1,12 @@
 """The parts of `live`'s objective, against slow versions and worked cases."""
 
+from dataclasses import replace
 from math import inf
 
 import numpy as np
 import pytest
 
-from simulator import Decision, Job
+from simulator import Decision, Job, View
 from simulator.policies.live.admission import Admission, Candidate
 from simulator.policies.live.batch import Batch
 from simulator.policies.live.costs import CostTables
@@ -14,6 +15,7 @@ from simulator.policies.live.estimate import estimate
 from simulator.policies.live.learning import Learner
 from simulator.policies.live.objective import Conditions, ShadowPrices, load, miss, peak_bytes, slack
 from simulator.policies.live.prices import packed, steady_plan, unpacked
+from simulator.policies.live.scheduler import Scheduler
 from simulator.policies.live.tuning import Tuning
 from simulator.scenario.machine import build_machine
 from tests.builders import replay, scenario
@@ -158,6 +160,25 @@ def test_admission_leaves_waiting_what_does_not_fit_and_refuses_what_costs_far_t
     assert admitted([job()], [large, small]) == ({1: 0, 0: 0}, [])
     assert admitted([job()], [large, small], room_bytes=5000 * MACHINE.kv_bytes(False)) == ({1: 0}, [])
     assert admitted([job()], [large, small], work=5) == ({1: 0}, [0])
+
+
+def test_a_request_that_can_wait_may_put_a_member_at_less_risk_than_one_that_cannot():
+    def joins(deadline_s, member_s):
+        return bool(admitted([job(deadline_s=member_s, predicted_std=10)], [job(2000, 5, deadline_s, waiting=True)])[0])
+
+    answers = {(joins(0.33, member_s), joins(30, member_s)) for member_s in np.arange(1.8, 2.5, 0.02)}
+    assert answers == {(False, False), (True, False), (True, True)}
+
+
+@pytest.mark.parametrize("wanted", [True, False])
+def test_a_waiting_request_is_admitted_to_draft_only_if_the_draft_is_still_wanted(wanted):
+    urgent = job(left=200, deadline_s=2.4, acceptance=0.9, waiting=True)
+    loading = View(0, MACHINE, [urgent], [], [urgent], [], 1e9, True, 0.1, 3, 0.05, 2048, 9)
+    scheduler = Scheduler(loading, [0, 1, 2, 3], Tuning())
+    assert not scheduler.decide(loading).admit
+    scheduler._pricer.draft_wanted = wanted
+    decision = scheduler.decide(replace(loading, now_s=0.1, arrived=[], draft_ready_s=0, fresh=False))
+    assert (bool(decision.admit), decision.draft_loaded) == (wanted, wanted)
 
 
 def test_a_member_whose_length_is_uncertain_is_given_more_room():
