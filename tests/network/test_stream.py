@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from simulator.network.stream import Stream
 from tests.network.rig import MS, Scripted
+from tests.radio.users import channels
 
 TIMEOUT_MS = 700
 
@@ -56,3 +57,12 @@ def test_deliveries_equal_sending_one_by_one(spells, gaps_ms, size_bytes, share,
     else:
         assert quick.last is None
         assert quick.lost / MS >= origin_ms + ready_ms[len(expected)] + TIMEOUT_MS - 0.01
+
+
+def test_over_a_fading_channel_the_last_token_waits_for_those_before_it():
+    rng = np.random.default_rng(0)
+    for channel in channels(60, {"radius_m": 150}):
+        ready_ms, size_bytes = rng.choice([0, 0.37, 2.1, 17.03], 6).cumsum(), rng.choice([4, 500])
+        expected = one_by_one(channel.capacity("downlink", 0, 5000).tolist(), ready_ms, size_bytes)
+        last = Stream(channel, 0, ready_ms * MS, size_bytes, 1, TIMEOUT_MS * MS).deliver(last=True, each=False).last
+        assert last / MS == pytest.approx(expected[5], abs=0.01)

@@ -134,11 +134,13 @@ def test_the_forecast_of_a_batch_is_what_the_engine_does_with_it(tmp_path):
             return Decision([each.id for each in view.waiting], review_s=2)
 
     views = []
-    replay(tmp_path, [(0, 3000, 400), (0, 1000, 300), (0, 500, 500)], {}, Watcher())
+    replay(tmp_path, [(0, 3000, 400, 20), (0, 1000, 300, 21), (0, 500, 500, 22)], {}, Watcher())
     forecast = batch(*views[0].waiting)
     forecast.advance(views[1].now_s - views[0].now_s, ())
     left = [each.remaining_tokens for each in views[1].running]
     assert [member.passes for member in forecast.members.values()] == pytest.approx(left, abs=3)
+    due_s = [each.deadline_s for each in views[1].running]
+    assert [member.due_s for member in forecast.members.values()] == pytest.approx(due_s)
     assert max(left) < 450
     assert forecast.stall_s == 0
 
