@@ -59,7 +59,7 @@ def tune(steps):
 
 def ablate(names):
     rng = np.random.default_rng(0)
-    scenarios = [scenario for _ in range(2) for scenario in trials(rng, 700)]
+    scenarios = [scenario for _ in range(9) for scenario in trials(rng, 1500)]
     whole = np.array([on_time(scenario, {}) for scenario in scenarios])
     for name in names or ABSENT:
         without = [on_time(scenario, {name: ABSENT[name]}) for scenario in scenarios]

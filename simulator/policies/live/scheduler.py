@@ -159,7 +159,7 @@ class Scheduler:
     def _offer_device(self, job: Job, options: Options) -> int:
         deepest, trust = self._device_depth, self._learner.prediction_drafts
         pass_s = self._conditions.passes.fixed_s[0] / self._conditions.prices.spare
-        return deepest and offer_device(job, options[0], self._costs.target, pass_s, deepest, trust)
+        return deepest and offer_device(job, options, self._costs.target, pass_s, deepest, trust)
 
 
 def _can_draft(view: View) -> bool:

@@ -167,3 +167,11 @@ def test_with_no_draft_of_its_own_it_drafts_on_a_device_that_is_quick_enough(tmp
     overrides = {"server.draft": "none", "workload.classes": [{"device": device}]}
     rows = replay(tmp_path, [(0, 100, 200, deadline_s, 0.9)], overrides, "live", COLUMNS).requests
     assert rows.loc[0, ["outcome", "mode"]].tolist() == ["on_time", mode]
+
+
+def test_it_leaves_devices_alone_where_one_draft_on_the_server_is_quicker():
+    """These beat AD, but leave so little slack that a full batch of them would keep others out."""
+    changes = {"radio": {"model": "none"}, "network.servers": [{"delay_s": 0.005}], "workload.arrivals.rate_per_s": 3}
+    changes |= {"workload.arrivals.duration_s": 33}
+    summary = simulator.run(simulator.load("device-drafting", changes), "live").summary
+    assert summary["on_time_share"] > 0.95
