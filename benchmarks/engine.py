@@ -42,5 +42,5 @@ def measure():
     cached = saved_run(shared("scenarios/speed.toml"), *(f"--set={change}" for change in changes), repeats=3)
     yield Figure("Mooncake's conversations, with the prefix cache", cached.units, "units", 3)
     yield Figure("  memory", cached.megabytes, "MB", 250)
-    live = saved_run(shared("scenarios/azure-replay.toml"), "--policy", "live")
-    yield Figure("the Azure hour under live, with fading", live.units, "units", 20)
+    live = saved_run(shared("scenarios/azure-replay.toml"), "--policy", "live", repeats=5)
+    yield Figure("the Azure hour under live, with fading", live.units, "units", 10)

@@ -10,7 +10,7 @@ import numpy as np
 
 import simulator
 from benchmarks.harness import shared
-from benchmarks.live_table import CELLS, with_interval
+from benchmarks.live_table import CELLS, RATES, with_interval
 from simulator.policies.live.policy import Live
 from simulator.policies.live.tuning import Tuning
 
@@ -60,13 +60,13 @@ def tune(steps):
 def ablate(names):
     rng = np.random.default_rng(0)
     scenarios = [scenario for _ in range(9) for scenario in trials(rng, 1500)]
+    cards = np.array([gpu for gpu, _ in LOADED] * (len(scenarios) // len(LOADED)))
     whole = np.array([on_time(scenario, {}) for scenario in scenarios])
     for name in names or ABSENT:
-        without = [on_time(scenario, {name: ABSENT[name]}) for scenario in scenarios]
-        print(
-            f"| `{name}` | {getattr(Tuning(), name):g} | {ABSENT[name]:g} | {with_interval(whole - without)} |",
-            flush=True,
-        )
+        lost = whole - [on_time(scenario, {name: ABSENT[name]}) for scenario in scenarios]
+        worst = max((lost[cards == card] for card in RATES), key=np.mean)
+        figures = f"{getattr(Tuning(), name):g}", f"{ABSENT[name]:g}", with_interval(lost), with_interval(worst)
+        print(f"| `{name}` |", " | ".join(figures), "|", flush=True)
 
 
 if __name__ == "__main__":
