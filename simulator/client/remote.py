@@ -64,7 +64,9 @@ class RemoteJourney(Journey):
         """Whether it got there with that much to carry, and is still wanted."""
         reason = yield from self._radio(UPLINK, size_bytes)
         if not self._ended:
-            reason = reason or self._choose_server() or (yield from self._wired(size_bytes, outwards=False))
+            reason = reason or self._choose_server()
+            if self._world.backhaul and not reason:
+                reason = yield from self._wired(size_bytes, outwards=False)
         if reason and not self._ended:
             self.drop(self._unserved(), "failed", reason)
         if self._ended:

@@ -115,7 +115,7 @@ class ModelledChannel(Channel):
             return None
         _, stop, snr, scale, loop = plateau
         model, pace, highest, left = self._model, self._pace, HIGHEST_SNR[direction], size_bytes / scale
-        if left > most_slots * log(1 + (snr if snr < highest else highest)):
+        if left > most_slots and left > most_slots * log(1 + (snr if snr < highest else highest)):
             return None
         # Places count from the first that is read, since Python's small integers are much quicker.
         stale, surviving, bits, lowest = model.csi_slots * pace, snr * model.margin, FRACTION_BITS, LOWEST_SNR
@@ -211,15 +211,19 @@ class ModelledChannel(Channel):
 
     def pauses(self, first: int, stop: int) -> list[tuple[int, int]] | None:
         model, hold, leg_slots = self._model, self._hold, self._leg_slots
-        if model.interference or (self._slow and self._pace) or self._blocked_between(first, stop):
+        if (
+            model.interference
+            or (self._slow and self._pace)
+            or (self._obstacles and self._blocked_between(first, stop))
+        ):
             return None
         least_db, pauses = _STRONG_DB - model.budget_db["downlink"], []
         if not self._pace:  # it stays in one fade for good
             least_db -= 10 * log10(min(loop[self._phase >> FRACTION_BITS] for loop in model.loops))
         for origin in range(first - (first + self._shift) % leg_slots, stop, leg_slots):
             leg = self._leg((origin + self._shift) // leg_slots)
-            low, high = max(first - origin, 0) // hold, (stop - 1 - origin) // hold + 1
-            if min(leg.gain_db.data[low:high]) < least_db:
+            low, high = (first - origin) // hold if first > origin else 0, (stop - 1 - origin) // hold + 1
+            if leg.weakest_db < least_db and min(leg.gain_db.data[low:high]) < least_db:
                 return None
             for step in leg.changes[1 : bisect_right(leg.changes, high - 1)]:
                 if (resumes := origin + step * hold + model.handover_slots) > max(first, origin):
@@ -246,7 +250,7 @@ class ModelledChannel(Channel):
         return plateau
 
     def _blocked_between(self, first: int, stop: int) -> bool:
-        return bool(self._obstacles) and any(each.first < stop and first < each.stop for each in self._obstacles)
+        return any(each.first < stop and first < each.stop for each in self._obstacles)
 
     def _snr(self, direction: Direction, leg: Leg, step: int, blocked_db: float = 0.0) -> float:
         """At `power_dbm_per_hz`, and with no other cell sending."""

@@ -20,12 +20,12 @@ class Acceptance:
     def runs(self, request: Request) -> bytes:
         """By the tokens left, how many drafts in a row would be accepted. Drafts of the last token add nothing."""
         *early, later = self._by_position.get(request.group, (request.acceptance,))
-        draws = self._row(request, 0)[::-1]
-        draws[0] = np.inf
-        runs = b"".join(map(_counting_up, (draws < later).tobytes().split(b"\0")))
+        draws = self._row(request, 0)
+        draws[-1] = np.inf
+        runs = b"".join(map(_counting_up, map(len, (draws < later).tobytes()[::-1].split(b"\0"))))
         for chance in reversed(early):  # one more draft, ahead of those counted so far
             longer = np.frombuffer(runs, np.uint8)[:-1].clip(max=_LONGEST_RUN - 1) + 1
-            runs = b"\0" + (longer * (draws < chance)).tobytes()
+            runs = b"\0" + (longer * (draws < chance)[::-1]).tobytes()
         return runs
 
     def round_ends(self, request: Request, start: int, depth: int) -> Ints:
@@ -42,9 +42,9 @@ class Acceptance:
 
 
 @lru_cache(maxsize=256)
-def _counting_up(accepted: bytes) -> bytes:
+def _counting_up(accepted: int) -> bytes:
     """0 for a refused draft, and then 1, 2, 3 and so on for those accepted ahead of it."""
-    return bytes(range(min(len(accepted), _LONGEST_RUN) + 1)).ljust(len(accepted) + 1, bytes([_LONGEST_RUN]))
+    return bytes(range(min(accepted, _LONGEST_RUN) + 1)).ljust(accepted + 1, bytes([_LONGEST_RUN]))
 
 
 def round_ends(refused: Bools, depth: int) -> Ints:

@@ -1,6 +1,7 @@
 """The rules that a continuous policy's decision must keep."""
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def checked_decision(name: str, view: View, decision: Any) -> Decision:
         admit, reject, depths = list(decision.admit), list(decision.reject), dict(decision.depths)
     except TypeError:
         raise PluginError("policy", name, "admit and reject are lists of ids") from None
-    require(all(isinstance(number, _WHOLE) for number in admit + reject), "admit and reject hold ids, as in job.id")
+    require(all(map(isinstance, admit + reject, repeat(_WHOLE))), "admit and reject hold ids, as in job.id")
 
     if (admit or reject or depths) and (rule := _broken_rule(view, admit, reject, depths, decision.draft_loaded)):
         raise PluginError("policy", name, rule)

@@ -54,7 +54,8 @@ class Batch:
         self._gaps |= new.gap_s < NO_LIMIT_S
         self.stall_s += new.stall_s
         self.pass_s += self._slower_s(new)
-        self.deepest = max(self.deepest, new.depth)
+        if new.depth > self.deepest:
+            self.deepest = new.depth
         mean_s, new.std_s = slack(new, self.stall_s, self.pass_s)
         self._by_risk.insert(0 if mean_s < 1 else len(self._by_risk), new)
 

@@ -41,7 +41,8 @@ Options = dict[int, Service]  # by depth. Admission and `choose_depths` pick amo
 
 def estimate(job: Job, depths: Iterable[int], passes: Passes, prediction_drafts: float) -> Options:
     """A prediction of acceptance counts for `prediction_drafts` of the request's own drafts."""
-    _, prompt, predicted, made, prefill, acceptance, _, _, _, _, _, present, accepted, refused = job
+    # A slice of it is a plain tuple, which unpacks faster.
+    _, prompt, predicted, made, prefill, acceptance, _, _, _, _, _, present, accepted, refused = job[:]
     costs, std, context, remaining = passes.costs, job.predicted_std, prompt + made, predicted - made + 0.0
     if remaining < std / 2 or remaining < 1:
         remaining = max(std / 2, 1)
@@ -79,7 +80,7 @@ def estimate(job: Job, depths: Iterable[int], passes: Passes, prediction_drafts:
 
 def _limits(job: Job, remaining: float, until_first_s: float) -> tuple[float, bool, float, float, float]:
     """D; whether it is `paced`; how much later it is for each token more; the time for the first token, and a gap."""
-    _, _, predicted, made, _, _, due_s, per_token_s, lag_s, download_s, _, _, _, _ = job
+    _, _, predicted, made, _, _, due_s, per_token_s, lag_s, download_s, _, _, _, _ = job[:]
     length, paced = made + remaining, False
     due_s += per_token_s * (length - (predicted if predicted > made else made))
     if (tpot_s := job.tpot_limit_s) < NO_LIMIT_S and length >= 2:
@@ -90,7 +91,9 @@ def _limits(job: Job, remaining: float, until_first_s: float) -> tuple[float, bo
         due_s, paced, per_token_s = patience_s, False, 0.0
     if due_s > NO_LIMIT_S:
         due_s, per_token_s = NO_LIMIT_S, 0.0
-    first_s = NO_LIMIT_S if made else min(job.ttft_limit_s - job.waited_s - lag_s, due_s - download_s)
+    first_s = NO_LIMIT_S
+    if not made and (first_s := job.ttft_limit_s - job.waited_s - lag_s) > due_s - download_s:
+        first_s = due_s - download_s
     gap_s = job.itl_limit_s
     gap_s = max(gap_s - lag_s, _LEAST_LEFT * gap_s) if gap_s < NO_LIMIT_S else NO_LIMIT_S
     due_s = due_s - lag_s if due_s - lag_s > _LEAST_LEFT * due_s else _LEAST_LEFT * due_s

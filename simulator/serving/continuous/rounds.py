@@ -20,7 +20,7 @@ class Stretch:
     """A sequence's next rounds."""
 
     start: int  # the count of passes before the first
-    made: bytearray  # the tokens that each makes
+    made: bytes  # the tokens that each makes
     rows: Floats  # what each adds to the sums
     ends: bool  # the last completes the sequence
     left: int  # its tokens, after the rounds that are...
@@ -52,23 +52,22 @@ class SdRounds:
 
     def add(self, sequence: Sequence, left: int, passes: int) -> Stretch:
         request, depth = sequence.request, sequence.depth
-        made, yields = bytearray(), _yields(depth)
-        runs, rest, floor = sequence.draft_runs, left, left - _STRETCH if left > _STRETCH else 0
-        last = request.input_tokens + request.output_tokens - 1
-        contexts = []
-        while rest > floor:
-            contexts.append(last - rest)
-            made.append(tokens := yields[runs[rest]])
-            rest -= tokens
-        if (table := self._tables.get(depth)) is None or len(table) <= contexts[-1]:
-            table = self._tables[depth] = self._table(depth, 2 * contexts[-1] + 1)
+        # What a round would make, by the tokens made so far in this stretch.
+        yields = sequence.draft_runs[left : left - _STRETCH if left > _STRETCH else 0 : -1].translate(_yields(depth))
+        context, starts, done, count = request.input_tokens + request.output_tokens - 1 - left, [], 0, len(yields)
+        while done < count:
+            starts.append(done)
+            done += yields[done]
+        made = np.frombuffer(yields, np.uint8).take(places := np.fromiter(starts, np.intp, len(starts))).tobytes()
+        if (table := self._tables.get(depth)) is None or len(table) < context + count:
+            table = self._tables[depth] = self._table(depth, 2 * (context + count))
         if passes - self.zero >= _PASSES - _STRETCH:
             self._move_to(passes)
-        rows, at, place = table.take(contexts, 0), passes - self.zero, bisect_left(self.depths, depth)
+        rows, at, place = table[context:].take(places, 0), passes - self.zero, bisect_left(self.depths, depth)
         sums = self._sums[at : at + len(made)]
         sums += rows
         self.depths = (*self.depths[:place], depth, *self.depths[place:])
-        return Stretch(passes, made, rows, not rest, left)
+        return Stretch(passes, made, rows, done == left, left)
 
     def remove(self, sequence: Sequence, stretch: Stretch, passes: int) -> int:
         """Returns its tokens left."""
@@ -100,6 +99,6 @@ class SdRounds:
 
 
 @cache
-def _yields(depth: int) -> list[int]:
+def _yields(depth: int) -> bytes:
     """From the drafts that would be accepted in a row to the tokens that a round makes."""
-    return [min(run, depth) + 1 for run in range(256)]
+    return bytes(min(run, depth) + 1 for run in range(256))
