@@ -21,7 +21,7 @@ class Batch:
         for member in members.values():
             mean_s, member.std_s = slack(member, self.stall_s, self.pass_s)
             margins[member] = abs(mean_s)
-        self._by_risk = sorted(margins, key=margins.__getitem__)
+        self._by_risk = sorted(margins, key=margins.__getitem__)  # roughly; it lets `added_misses` stop early
 
     def advance(self, elapsed_s: float, gone: Iterable[int]) -> None:
         """Prefills come first, and the rest of the time goes on passes."""

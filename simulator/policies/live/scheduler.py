@@ -33,9 +33,8 @@ class Scheduler:
         self._learner, self._pricer = Learner(), Pricer(self._depths, tuning)
         self._costs = CostTables(view.machine, max(self._depths))
         self._conditions = Conditions(self._costs.passes(1, 1, 0, 1), self._pricer.prices, 0.0, tuning)
-        self._depths_s = self._planned_s = self._decided_s = (
-            view.now_s
-        )  # the last choice of depths, of admissions, of any
+        # When it last chose depths, chose whom to admit, and was asked.
+        self._depths_s = self._planned_s = self._decided_s = view.now_s
         self._looks = 0
         self._prefill_tokens: int | None = None
         self._shared = 0.0  # the part of the members' KV that is counted twice, being in shared prefixes
