@@ -211,11 +211,7 @@ class ModelledChannel(Channel):
 
     def pauses(self, first: int, stop: int) -> list[tuple[int, int]] | None:
         model, hold, leg_slots = self._model, self._hold, self._leg_slots
-        if (
-            model.interference
-            or (self._slow and self._pace)
-            or (self._obstacles and self._blocked_between(first, stop))
-        ):
+        if model.interference or (self._slow and self._pace) or self._blocked_between(first, stop):
             return None
         least_db, pauses = _STRONG_DB - model.budget_db["downlink"], []
         if not self._pace:  # it stays in one fade for good
@@ -250,7 +246,7 @@ class ModelledChannel(Channel):
         return plateau
 
     def _blocked_between(self, first: int, stop: int) -> bool:
-        return any(each.first < stop and first < each.stop for each in self._obstacles)
+        return bool(self._obstacles) and any(each.first < stop and first < each.stop for each in self._obstacles)
 
     def _snr(self, direction: Direction, leg: Leg, step: int, blocked_db: float = 0.0) -> float:
         """At `power_dbm_per_hz`, and with no other cell sending."""

@@ -57,9 +57,9 @@ class Admission:
         least = min(discount, self._discount_at(1))
         queue, refused = [], []
         for number, candidate in waiting:
-            if (priced := self._priced(candidate, now_s, least)) is None:
+            if not (priced := self._priced(candidate, now_s, least)):
                 refused.append(number)
-            elif priced and priced[0][0] * discount < 1:
+            elif priced[0][0] * discount < 1:
                 queue.append((priced[0][0], number, priced))
 
         admitted: dict[int, int] = {}
@@ -71,8 +71,8 @@ class Admission:
                 admitted[number], discount = best.depth, self._discount()
         return admitted, refused
 
-    def _priced(self, candidate: Candidate, now_s: float, least: float) -> list[_Offer] | None:
-        """Its ways, the cheapest first. None if all are hopeless, or too dear even at the `least` factor on prices."""
+    def _priced(self, candidate: Candidate, now_s: float, least: float) -> list[_Offer]:
+        """Its ways, the cheapest first, less those that are hopeless or too dear at the `least` factor on prices."""
         conditions, deepest, priced = self._conditions, self._batch.deepest, []
         prices, fixed_s, patience = conditions.prices, conditions.passes.fixed_s, conditions.tuning.patience
         waited_s, candidate.now_s, longest_s = now_s - candidate.now_s, now_s, 0.0
@@ -95,7 +95,7 @@ class Admission:
                 priced.append((cost * weight + latency, weight, new))
         priced.sort(key=itemgetter(0))
         candidate.rests_s = now_s + min(longest_s * _REST, _REST_S)
-        return priced or None
+        return priced
 
     def _best(self, priced: list[_Offer], discount: float, drafting: bool) -> Service | None:
         """The way that adds least, if that is less than 1 or the batch is empty."""

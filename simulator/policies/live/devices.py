@@ -29,10 +29,8 @@ def offer_device(job: Job, options: Options, cost: PassCost, pass_s: float, deep
     pays = behind_s + count * round_s < rival_s and behind_s + round_s < service.gap_s
     if not (pays or job.device_depth):
         return 0
-    context, passes = (
-        job.input_tokens + job.generated_tokens + job.remaining_tokens / 2,
-        count * _PASSES_A_ROUND + service.chunks,
-    )
+    context = job.input_tokens + job.generated_tokens + job.remaining_tokens / 2
+    passes = count * _PASSES_A_ROUND + service.chunks
     service.work_s += cost.decode_s(1.0, context, depth + 1) / _PASSES_A_ROUND - cost.decode_s(1.0, context)
     service.growth_bytes *= service.passes / passes
     service.passes = passes

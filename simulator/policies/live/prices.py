@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simulator.policies.api.view import Job, View
-from simulator.policies.live.costs import CostTables, Passes
+from simulator.policies.live.costs import Passes
 from simulator.policies.live.estimate import Options
 from simulator.policies.live.objective import ShadowPrices, miss, slack
 from simulator.policies.live.tuning import Tuning
@@ -44,7 +44,6 @@ class Pricer:
         self.depths, self._depths, self._tuning = depths[:_CAPS], depths, tuning
         self._recent: deque[tuple[float, Job, Passes, bytes]] = deque(maxlen=_RECENT)
         self._seen, self._unseen, self._updated_s = 0, 0, 0.0
-        self._costs: CostTables | None = None
 
     def note(self, now_s: float, job: Job, options: Options, passes: Passes) -> None:
         """Takes in an arrival, if it has some limit. Its `options` are at all of `depths`, if it is draftable."""
@@ -52,9 +51,8 @@ class Pricer:
             self._recent.append((now_s, job, passes, packed(options, self.depths)))
             self._unseen += 1
 
-    def is_due(self, now_s: float, costs: CostTables) -> bool:
-        changed, self._costs = costs is not (self._costs or costs), costs
-        return changed or self._unseen >= max(len(self._recent) // 2, 4) or now_s >= self._updated_s + _RECENT_S / 4
+    def is_due(self, now_s: float) -> bool:
+        return self._unseen >= max(len(self._recent) // 2, 4) or now_s >= self._updated_s + _RECENT_S / 4
 
     def update(self, view: View, passes: Passes, estimate: Callable[[Job], Options]) -> None:
         recent, tuning, was_wanted = self._recent, self._tuning, self.draft_wanted

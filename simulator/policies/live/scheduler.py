@@ -43,10 +43,12 @@ class Scheduler:
     def decide(self, view: View) -> Decision:
         now_s, pricer = view.now_s, self._pricer
         self._learner.observe(view.finished)
+        if changed := view.machine is not self._costs.machine:  # such a view is always fresh
+            self._costs = CostTables(view.machine, max(self._depths))
         if view.fresh:
             self._take_stock(view)
         arrived = {job.id: self._note(job, now_s) for job in view.arrived}
-        if pricer.is_due(now_s, self._costs):
+        if changed or pricer.is_due(now_s):
             pricer.update(view, self._conditions.passes, lambda job: self._estimate(job, pricer.depths))
             self._conditions.prices = pricer.prices
 
@@ -76,8 +78,6 @@ class Scheduler:
 
     def _take_stock(self, view: View) -> None:
         """What a pass costs now, how much KV there is room for, and which depths are worth trying."""
-        if view.machine is not self._costs.machine:
-            self._costs = CostTables(view.machine, max(self._depths))
         running, deepest, tokens, context = view.running, 0, 0, 0
         for job in running:
             tokens, context = tokens + job.depth + 1, context + job.input_tokens + job.generated_tokens

@@ -43,7 +43,7 @@ class Observer:
         self._machine: Machine | None = None  # and on what
 
     def forget(self, sequence: Sequence) -> None:
-        """For one that leaves, unless it is among the `finished`."""
+        """For one that has left. The `finished` are forgotten once a view has shown them."""
         self._known.pop(sequence, None)
 
     def view(self, now: int, machine: Machine, waiting: list[Sequence]) -> tuple[View, dict[int, Sequence]]:
@@ -76,7 +76,7 @@ class Observer:
             fresh=self.fresh,
         )
         for sequence in self.finished:
-            self._known.pop(sequence, None)
+            self.forget(sequence)
         for news in (self.arrived, self.finished, self.ended):
             news.clear()
         return view, {sequence.request.id: sequence for sequence in shown}
