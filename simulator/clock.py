@@ -8,12 +8,13 @@ from simulator.errors import InputError
 
 SECOND = 10**12
 NEVER = 10**30
+_NEVER_S = NEVER / SECOND
 LONGEST_LIFE = 2**62  # of a request whose tokens are timed, so that their ticks fit an array
 
 
 def ticks(seconds: float) -> int:
     """Seconds as ticks. Rounds to a nanosecond, which a float still resolves months into a trace."""
-    return round(seconds * 1e9) * 1000 if seconds < NEVER / SECOND else NEVER
+    return round(seconds * 1e9) * 1000 if seconds < _NEVER_S else NEVER
 
 
 def check_life(span: int | float) -> None:

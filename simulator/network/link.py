@@ -41,6 +41,8 @@ class Link:
     @property
     def crowded_share(self) -> float:
         """The part of its radio time that a cell to itself would have saved: as spent or, if more, as foreseen."""
+        if not self._access.shared:
+            return 0.0
         spent, crowded = max((self._spent / SECOND, self._crowded / SECOND), (0, 0), *self._foreseen.values())
         return crowded / spent if spent else 0.0
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import copy
 from itertools import pairwise
-from math import floor, log, log10
+from math import floor, log1p, log10
 from typing import Any
 
 import numpy as np
@@ -102,7 +102,7 @@ class ModelledChannel(Channel):
             if known > highest:
                 known = highest
             if known >= LOWEST_SNR and known <= surviving * loop[(place >> FRACTION_BITS) % FADING_SAMPLES]:
-                carried.append(scale * log(1 + known))
+                carried.append(scale * log1p(known))
             else:
                 carried.append(0.0)
             place += pace
@@ -115,7 +115,7 @@ class ModelledChannel(Channel):
             return None
         _, stop, snr, scale, loop = plateau
         model, pace, highest, left = self._model, self._pace, HIGHEST_SNR[direction], size_bytes / scale
-        if left > most_slots and left > most_slots * log(1 + (snr if snr < highest else highest)):
+        if left > most_slots and left > most_slots * log1p(snr if snr < highest else highest):
             return None
         # Places count from the first that is read, since Python's small integers are much quicker.
         stale, surviving, bits, lowest = model.csi_slots * pace, snr * model.margin, FRACTION_BITS, LOWEST_SNR
@@ -127,7 +127,7 @@ class ModelledChannel(Channel):
             if (known := snr * loop[place >> bits]) > highest:
                 known = highest
             if known >= lowest and known <= surviving * loop[place + stale >> bits]:
-                carried = log(1.0 + known)
+                carried = log1p(known)
                 if not slot:
                     left += carried * (into / SLOT)
                 if left <= carried:

@@ -32,9 +32,9 @@ class KvCache:
 
     def line(self, drafted: bool, context: int) -> KvLine:
         target, draft = self._machine.target, self._machine.draft
-        if drafted and draft:
-            return KvLine(*map(sum, zip(target.kv_line(context), draft.kv_line(context), strict=True)))
-        return KvLine(*target.kv_line(context))
+        base_bytes, token_bytes = target.kv_line(context)
+        more_base_bytes, more_token_bytes = draft.kv_line(context) if drafted and draft else (0, 0)
+        return KvLine(base_bytes + more_base_bytes, token_bytes + more_token_bytes)
 
     def bytes_for(self, tokens: int, drafted: bool, drafts: int = 0) -> float:
         """The KV of a sequence that long, with `drafts` more tokens, in whole blocks."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from itertools import filterfalse
 from math import inf
+from operator import itemgetter
 from typing import Any, cast
 
 from simulator.clock import NEVER, SECOND, ticks
@@ -14,6 +15,7 @@ from simulator.serving.base import DraftingClient
 from simulator.serving.continuous.scheduler import Scheduler
 from simulator.serving.continuous.sequence import DECODING, GONE, PREFILLING, WAITING, Sequence
 
+_ID = itemgetter(0)  # of a job
 _LINK_FRESH = ticks(4.0)  # how long a downlink estimate is kept, beyond the staleness that the policy allows
 
 
@@ -79,7 +81,7 @@ class Observer:
             self.forget(sequence)
         for news in (self.arrived, self.finished, self.ended):
             news.clear()
-        return view, {sequence.request.id: sequence for sequence in shown}
+        return view, dict(zip(map(_ID, jobs), shown, strict=True))
 
     def _job(self, sequence: Sequence, now: int) -> Job:
         request, state, scheduler = sequence.request, sequence.state, self._scheduler
