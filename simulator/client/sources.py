@@ -21,7 +21,7 @@ from simulator.workload.requests import complete
 from simulator.workload.scan import Columns
 from simulator.workload.sessions import Tasks, classes_of, closed_loop_tasks, plan_tasks
 
-_PREPARED = 64  # journeys that look their users up together, which is much faster than one by one among other work
+_PREPARED = 256  # journeys that look their users up together, which is much faster than one by one among other work
 _LONGEST_BACKOFF_S = 8.0  # as in OpenAI's and Anthropic's Python libraries, which also take up to a quarter off
 _NANOSECOND = ticks(1e-9)  # a trace holds times to this
 _MOST_AT_ONE_INSTANT = 1000  # requests of one client

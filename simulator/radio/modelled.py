@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import copy
-from itertools import pairwise
+from itertools import islice, pairwise
 from math import floor, log1p, log10
 from typing import Any
 
@@ -28,6 +28,8 @@ _SLOW_HZ = 2  # slower fades outlast a transfer, so the recent past predicts bet
 _RECENT_SLOTS = 100
 _STRONG_DB = 10  # with this much SNR, only a fade of 20 dB stops a link
 _LEGS_KEPT = 3
+_LEGS_TOGETHER = 64  # more would take much memory where many cells are heard
+_NEAR_END = 0.7  # a user who is still sending this far along a leg will probably need the next
 _HIGHEST_DB = 200  # far above any cap on the rate, and within a float32
 _OUTDOORS = Surroundings()
 
@@ -69,13 +71,17 @@ class ModelledChannel(Channel):
         """Works out together the legs that those channels, of one model, will need at those slots."""
         missing: dict[tuple[Area, int, bool], dict[tuple[ModelledChannel, int], None]] = defaultdict(dict)
         for channel, slot in wanted:
-            if (number := (slot + channel._shift) // channel._leg_slots) not in channel._legs:
+            number, into = divmod(slot + channel._shift, channel._leg_slots)
+            number += number in channel._legs and into > _NEAR_END * channel._leg_slots
+            if number not in channel._legs:
                 around = channel._way.around
                 missing[channel._area, around.floor, around.indoor_m is None][channel, number] = None
         for (area, _, _), alike in missing.items():
-            legs = channel._model.terrain.legs(area, [(each._way, number) for each, number in alike])
-            for (channel, number), leg in zip(alike, legs, strict=True):
-                channel._keep(number, leg)
+            coming = iter(alike)
+            while some := list(islice(coming, _LEGS_TOGETHER)):
+                legs = channel._model.terrain.legs(area, [(each._way, number) for each, number in some])
+                for (channel, number), leg in zip(some, legs, strict=True):
+                    channel._keep(number, leg)
 
     def capacity(self, direction: Direction, first: int, count: int, lossless: bool = False) -> Amounts:
         number, start = divmod(first + self._shift, self._leg_slots)
