@@ -19,7 +19,7 @@ SETTINGS = (("azure-replay", "history"), ("streaming", "history"), ("azure-repla
 LOADED = [(gpu, rate) for gpu, rate in CELLS if rate > 1]  # at 1 a second nearly every policy serves everyone
 STEP = 0.4  # of a constant's logarithm
 SMALLER_STEPS = {"price": 0.3, "spread": 0.3, "headroom": 0.05}
-ABSENT = {"caution": 1, "price": 1, "discount": 0, "patience": 0, "headroom": 1, "pace_price": 0, "spread": 0.02}
+ABSENT = {"caution": 0, "price": 1, "discount": 0, "patience": 0, "headroom": 1, "pace_price": 0, "spread": 0.02}
 
 
 def trials(rng, requests):

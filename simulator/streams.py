@@ -31,12 +31,11 @@ class Draws:
         """The draws in [0, 1) at positions `start` to `stop` - 1, each below 2**32. Any key above 0 gives others."""
         return _mixed(np.arange(start, stop, dtype=np.uint64), self._origin(row, keys))
 
-    def rows(self, rows: Iterable[tuple[int, int, tuple[int, ...]]]) -> NDArray[np.float64]:
-        """The starts of several rows, end to end. Each is given as its number, its length and its keys."""
-        origins, lengths, total = [], [], 0
-        for row, length, keys in rows:
+    def rows(self, rows: Iterable[tuple[int, tuple[int, ...]]], lengths: list[int]) -> NDArray[np.float64]:
+        """The starts of several rows, end to end. Each is given as its number and its keys."""
+        origins, total = [], 0
+        for (row, keys), length in zip(rows, lengths, strict=True):
             origins.append(self._origin(row, keys, -total))
-            lengths.append(length)
             total += length
         return _mixed(np.arange(total, dtype=np.uint64), np.array(origins, np.uint64).repeat(lengths))
 

@@ -48,11 +48,12 @@ class Acceptance:
         """At the chance of a round's later drafts. Each request has a place for each count of tokens left."""
         sizes = [each.output_tokens + 1 for each in requests]
         chances = np.array([self._by_position.get(each.group, (each.acceptance,))[-1] for each in requests])
-        draws = self._draws.rows([(each.session, each.output_tokens + 1, (each.turn, each.attempt)) for each in requests])
+        draws = self._draws.rows([(each.session, (each.turn, each.attempt)) for each in requests], sizes)
         refused, ends = draws >= chances.repeat(sizes), list(accumulate(sizes))
-        refused[[end - left for end in ends for left in (1, 2)]] = True
+        refused[[end - 1 - left for end in ends for left in (0, 1)]] = True
         places = np.arange(len(refused))
-        runs = np.minimum(places - np.maximum.accumulate(places * refused[::-1]), _LONGEST_RUN).astype(np.uint8).tobytes()
+        places -= np.maximum.accumulate(places * refused[::-1])
+        runs = np.minimum(places, _LONGEST_RUN).astype(np.uint8).tobytes()
         return [runs[len(runs) - end : len(runs) - end + size] for end, size in zip(ends, sizes, strict=True)]
 
     def _row(self, request: Request, start: int) -> Floats:

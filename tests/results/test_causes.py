@@ -36,7 +36,7 @@ PLANTS = [
     ("network", EVERY, {"network.servers": [{"name": "far", "delay_s": 1.5}]}),
     ("epoch", PLANNING, {"server.epoch_s": 5}),
     ("epoch", PLANNING, {"server.decision_delay_s": 3}),
-    ("prediction", PLANNING, {"prediction.output_cv": 3, "workload.arrivals.duration_s": 60}),
+    ("prediction", PLANNING, {"prediction.output_cv": 3, "workload.arrivals.duration_s": 150}),
     ("outage", EVERY, {"events": [{"kind": "outage", "start_s": 5, "duration_s": 5}]}),
 ]
 

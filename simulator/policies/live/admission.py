@@ -9,13 +9,14 @@ from simulator.policies.live.batch import Batch
 from simulator.policies.live.estimate import NO_LIMIT_S, Options, Service
 from simulator.policies.live.objective import LATENCY_PRICE, Conditions, displaced, peak_bytes, slack
 
+_LOADED = 0.45  # with more of the GPU's time spare than this, prices count for less
 _HOPELESS = 1.29  # standard deviations late even alone, a chance of 0.9, from which a request is turned away
 _PATIENT_S = 2.0  # a request that can wait this long has half of the full patience
 _LONG_EPOCH_S = 0.25
 _REST, _REST_S = 0.2, 2.0  # one that stays waiting is passed over for this part of the time that it can, or this long
 
 _Way = tuple[Service, float, float, float]  # with its latency's price, and the times when it turns urgent and hopeless
-_Offer = tuple[float, float, Service]  # a way's cost now, and the weight that its patience gives its harm to others
+_Offer = tuple[float, float, Service]  # a way's cost now, and the weight that its patience gives what it displaces
 
 
 @dataclass(slots=True)
@@ -99,14 +100,15 @@ class Admission:
 
     def _best(self, priced: list[_Offer], discount: float, drafting: bool) -> Service | None:
         """The way that adds least, if that is less than 1 or the batch is empty."""
-        batch, caution, room_bytes = self._batch, self._conditions.tuning.caution, self._conditions.room_bytes
+        batch, caution, room_bytes = self._batch, self._conditions.caution, self._conditions.room_bytes
         best, least, factor = None, 1.0 if batch.members else inf, discount if discount > 1e-3 else 1e-3
         for cost, weight, new in priced:
             if (rise := cost * factor) >= least:
                 break
             if new.depth and not drafting:
                 continue
-            rise += weight * caution * batch.added_misses(new, (least - rise) / (weight * caution))
+            harm = caution * weight * weight  # waiting can spare a member altogether
+            rise += harm * batch.added_misses(new, (least - rise) / harm)
             # Where time is free, one that does not fit may as well wait for memory in the server's own queue.
             if (
                 rise < least
@@ -135,8 +137,7 @@ class Admission:
         return self._discount_at(len(batch.members))
 
     def _discount_at(self, size: int) -> float:
-        """The factor on prices, which fall as the batch empties."""
-        tuning, planned = self._conditions.tuning, self._conditions.prices.members
-        if size >= planned:
-            return tuning.price if size else 0.0
-        return tuning.price * exp(-tuning.discount * (1 - size / planned)) if size else 0.0
+        """The factor on prices, which falls with the load, and as the batch empties."""
+        tuning, prices = self._conditions.tuning, self._conditions.prices
+        full = tuning.price * min(_LOADED / prices.spare, 1) if size else 0.0
+        return full if size >= prices.members else full * exp(-tuning.discount * (1 - size / prices.members))

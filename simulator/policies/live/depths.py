@@ -18,7 +18,7 @@ from simulator.policies.live.objective import (
 )
 
 _STEP_S = 1e-3
-_MOST_SPARE = 0.55  # however light the load, depths leave room for a burst of arrivals
+_MOST_SPARE = 0.7  # however light the load, depths leave room for a burst of arrivals
 
 
 def choose_depths(options: list[Options], present: list[Service], conditions: Conditions) -> list[Service]:
@@ -47,7 +47,7 @@ def choose_depths(options: list[Options], present: list[Service], conditions: Co
 
 def _proposals(options: list[Options], present: list[Service], conditions: Conditions) -> list[list[Service]]:
     """For each cap, each member's best depth: by its own loss, and what its work and prefill add to the others'."""
-    fixed_s, prices, caution = conditions.passes.fixed_s, conditions.prices, conditions.tuning.caution
+    fixed_s, prices, caution = conditions.passes.fixed_s, conditions.prices, conditions.caution
     stall_s, pass_s, deepest = load(present, fixed_s)
     stalled = slowed = 0.0  # the members' loss from a second more of S, and of P
     for now in present:
@@ -80,7 +80,7 @@ def _proposals(options: list[Options], present: list[Service], conditions: Condi
 
 def _loss(batch: list[Service], conditions: Conditions) -> float:
     """The members' part of the objective."""
-    prices, caution, loss = conditions.prices, conditions.tuning.caution, 0.0
+    prices, caution, loss = conditions.prices, conditions.caution, 0.0
     stall_s, pass_s, deepest = load(batch, conditions.passes.fixed_s)
     fixed_s = conditions.passes.fixed_s[deepest]
     for member in batch:

@@ -9,7 +9,7 @@ from simulator.policies.live.costs import Passes
 from simulator.policies.live.estimate import Service
 from simulator.policies.live.tuning import Tuning
 
-LATENCY_PRICE = 1e-3  # of a second for one request; it settles what nothing else does
+LATENCY_PRICE = 5e-3  # of a second for one request; it settles what little else does
 _JITTER_VAR = 0.02**2  # of every finish, in seconds squared, from what the estimates leave out
 SAFE = 4.0  # standard deviations of slack, past which a miss has a chance of 0.1%
 GAP_USED = 0.9  # the part of a limit on gaps that a pass may take; the rest is for the radio's jitter
@@ -34,6 +34,11 @@ class Conditions:
     prices: ShadowPrices
     room_bytes: float
     tuning: Tuning
+
+    @property
+    def caution(self) -> float:
+        """The weight of a member's miss, at least a refusal's. A delay grows by the work that arrives during it."""
+        return max(self.tuning.caution / self.prices.spare, 1.0)
 
 
 def load(members: Iterable[Service], fixed_s: list[float]) -> tuple[float, float, int]:

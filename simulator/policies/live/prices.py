@@ -40,7 +40,7 @@ class Pricer:
     """Keeps what follows from the recent arrivals: the prices, whether the draft pays, and how long they can wait."""
 
     def __init__(self, depths: list[int], tuning: Tuning) -> None:
-        self.prices, self.draft_wanted, self.quiet_s = ShadowPrices(), max(depths) > 0, 0.0
+        self.prices, self.draft_wanted, self.quiet_s, self.rate_per_s = ShadowPrices(), max(depths) > 0, 0.0, 0.0
         self.depths, self._depths, self._tuning = depths[:_CAPS], depths, tuning
         self._recent: deque[tuple[float, Job, Passes, bytes]] = deque(maxlen=_RECENT)
         self._seen, self._unseen, self._updated_s = 0, 0, 0.0
@@ -78,6 +78,7 @@ class Pricer:
         short_s, typical_s = np.sort(wait_s.clip(0, _RECENT_S))[[len(recent) // 5, len(recent) // 2]].tolist()
         self.quiet_s = min(short_s * _QUIET, _QUIET_S)
         span_s = view.now_s - recent[0][0] + typical_s / 4 + 1e-3  # a burst is spread over the time that it can wait
+        self.rate_per_s = len(recent) / span_s
 
         def plan(loaded: bool) -> tuple[float, ShadowPrices, int]:
             caps = len(self.depths) if loaded else 1
@@ -124,7 +125,7 @@ def steady_plan(
     prices = ShadowPrices(
         work=(more_time - less_time) / time,
         memory=(more_memory - less_memory) / room_bytes,
-        pace=tuning.pace_price * served.item(0, plan) / (busy * span_s),
+        pace=tuning.pace_price * served.item(0, plan) / span_s,
         spare=(1 - busy) * tuning.headroom,
         members=float(stay[plan] @ chosen[0, plan]) * (1 - time) / (1 - busy),
     )

@@ -18,8 +18,9 @@ from simulator.policies.live.tuning import Tuning
 _WAITING_S = 0.5  # with no arrival, how soon those that wait are looked at again
 _DEPTHS_S = 0.75  # depths are chosen at most this often
 _DEEPER = 4  # a large batch tries deeper passes at one look in this many
-_STALE = 6  # the members are looked at afresh after this many spells of quiet
-_LARGE = 16  # a batch of this many changes slowly and costs much to plan, so it gathers its news for the longest
+_STALE = 9  # the members are looked at afresh after this many spells of quiet
+_LARGE = 16  # a batch of this many changes slowly and costs much to plan
+_QUIETEST = 24  # the spells are shorter in a smaller batch than this
 _FEW = 4  # with fewer members than this, any news has them looked at, and every depth is tried
 _LEAST_SHARED = 0.05  # of the members' KV; less is the rounding of blocks
 
@@ -69,12 +70,13 @@ class Scheduler:
                 on_devices[number] = device_depth
         self._decided_s, self._prefill_tokens = now_s, self._batch.prefill_tokens()
 
-        quiet_s = pricer.quiet_s * min(len(view.running) / _LARGE, 1)
+        spell_s = pricer.quiet_s * min(len(view.running) / _QUIETEST, 1)
+        quiet_s = spell_s if spell_s * pricer.rate_per_s >= 1 else 0.0  # or it would delay arrivals and gather none
         left = len(admitted) + len(refused) < len(view.waiting)
-        review_s = _WAITING_S if left else max(_DEPTHS_S, _STALE * quiet_s) if loaded else None
+        review_s = _WAITING_S if left else max(_DEPTHS_S, _STALE * spell_s) if loaded else None
         return Decision(
             list(admitted), refused + gone, depths | admitted, loaded, review_s, quiet_s, self._prefill_tokens,
-            device_depths=on_devices, stale_s=_STALE * quiet_s,
+            device_depths=on_devices, stale_s=_STALE * spell_s,
         )  # fmt: skip
 
     def _take_stock(self, view: View) -> None:

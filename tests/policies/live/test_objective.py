@@ -94,7 +94,8 @@ def test_memory_has_a_price_where_it_is_short():
 
 
 def test_depths_rescue_an_urgent_member_and_spare_one_whose_drafts_fail():
-    assert depths(job(deadline_s=1.2, acceptance=0.9), job(acceptance=0.0)) in ([2, 0], [3, 0])
+    """With one draft it would need 53 rounds of 20 ms."""
+    assert depths(job(deadline_s=1.0, acceptance=0.9), job(acceptance=0.0)) in ([2, 0], [3, 0])
 
 
 def test_nobody_drafts_where_that_would_make_an_urgent_member_late():
@@ -166,10 +167,45 @@ def test_admission_leaves_waiting_what_does_not_fit_and_refuses_what_costs_far_t
 
 def test_a_request_that_can_wait_may_put_a_member_at_less_risk_than_one_that_cannot():
     def joins(deadline_s, member_s):
-        return bool(admitted([job(deadline_s=member_s, predicted_std=10)], [job(2000, 5, deadline_s, waiting=True)])[0])
+        members = [job(deadline_s=member_s, predicted_std=10)] * 4
+        return bool(admitted(members, [job(2000, 5, deadline_s, waiting=True)])[0])
 
-    answers = {(joins(0.33, member_s), joins(30, member_s)) for member_s in np.arange(1.8, 2.5, 0.02)}
+    answers = {(joins(0.33, member_s), joins(30, member_s)) for member_s in np.arange(1.8, 2.7, 0.02)}
     assert answers == {(False, False), (True, False), (True, True)}
+
+
+def test_a_members_miss_counts_for_a_refusal_on_an_idle_gpu_and_for_more_on_a_busy_one():
+    """The newcomer cannot wait, and its prefill adds a little over half a miss to each member."""
+    member, newcomer = job(deadline_s=1.82, predicted_std=6), job(2000, 5, 0.33, waiting=True)
+    for count in (1, 2):
+        assert 0.5 < batch(*[member] * count).added_misses(ways(newcomer)[0]) / count < 0.58
+    assert admitted([member], [newcomer], spare=1)[0]
+    assert not admitted([member] * 2, [newcomer], spare=1)[0]
+    assert not admitted([member], [newcomer], spare=0.3)[0]
+
+
+def test_prices_count_for_less_where_much_of_the_gpus_time_is_spare():
+    def dearest(spare):
+        newcomer = job(2000, 1, 0.33, waiting=True)
+        return max(work for work in range(1, 40) if admitted([job()], [newcomer], work=work, spare=spare)[0])
+
+    assert dearest(0.2) == dearest(0.4) == pytest.approx(dearest(0.9) / 2, abs=1)
+
+
+def test_the_price_of_pace_follows_the_requests_served_in_a_second():
+    slow, quick = (plan(job(100, 50, 30, waiting=True), 100, span_s, 1e15)[1] for span_s in (200, 50))
+    assert quick.pace == pytest.approx(4 * slow.pace)
+
+
+@pytest.mark.parametrize(("rate", "gathers"), [(1, False), (4, True)])
+def test_it_makes_arrivals_wait_for_each_other_only_if_others_will_come(rate, gathers):
+    members = [job(left=2000)._replace(id=number) for number in range(30)]
+    view = View(0, MACHINE, [], members, [], [], 1e9, False, 0, 3, 0.05, 2048, 99)
+    scheduler = Scheduler(view, [0], Tuning())
+    for number in range(1, 60):
+        arrived = [job(deadline_s=10, waiting=True)._replace(id=100 + number)]
+        decision = scheduler.decide(replace(view, now_s=number / rate, arrived=arrived))
+    assert (decision.quiet_s > 0) == gathers
 
 
 @pytest.mark.parametrize("wanted", [True, False])
