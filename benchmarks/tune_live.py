@@ -1,6 +1,6 @@
 """Tunes the constants of `live`, or takes each away: python -m benchmarks.tune_live tune STEPS | ablate
 
-Both use parts of the Azure trace and seeds that the published tables do not, with no radio.
+Both use parts of the Azure trace and seeds that the published tables do not, with no radio. `ablate` adds a crowd.
 """
 
 import sys
@@ -32,6 +32,18 @@ def trials(rng, requests):
         yield simulator.load(shared(f"scenarios/{name}.toml"), overrides | {"radio.model": "none"})
 
 
+def under_a_limit_on_gaps(seed):
+    """An overloaded RTX 4090, whose batch that limit keeps far smaller than its time and memory would."""
+    lengths = {"input_tokens": (100, 1500), "output_tokens": (20, 200)}
+    kind = {name: {"dist": "uniform", "low": low, "high": high} for name, (low, high) in lengths.items()}
+    workload = {
+        "workload.classes": [kind | {"ttft_limit_s": 2, "itl_limit_s": 0.05}],
+        "workload.arrivals": {"rate_per_s": 10, "duration_s": 60},
+    }
+    server = {"server.gpu": "rtx-4090", "server.engine": "bare"}
+    return simulator.load("gateway", workload | server | {"radio.model": "none", "seed": seed})
+
+
 def on_time(scenario, constants):
     kind = type("live", (Live,), {"tuning": replace(Tuning(), **constants)})
     return 100 * simulator.run(scenario, kind()).summary["on_time_share"]
@@ -61,11 +73,13 @@ def ablate(names):
     rng = np.random.default_rng(0)
     scenarios = [scenario for _ in range(9) for scenario in trials(rng, 1500)]
     cards = np.array([gpu for gpu, _ in LOADED] * (len(scenarios) // len(LOADED)))
+    scenarios += map(under_a_limit_on_gaps, range(100, 110))
     whole = np.array([on_time(scenario, {}) for scenario in scenarios])
     for name in names or ABSENT:
         lost = whole - [on_time(scenario, {name: ABSENT[name]}) for scenario in scenarios]
+        lost, with_gaps = np.split(lost, [len(cards)])
         worst = max((lost[cards == card] for card in RATES), key=np.mean)
-        figures = f"{getattr(Tuning(), name):g}", f"{ABSENT[name]:g}", with_interval(lost), with_interval(worst)
+        figures = f"{getattr(Tuning(), name):g}", f"{ABSENT[name]:g}", *map(with_interval, (lost, worst, with_gaps))
         print(f"| `{name}` |", " | ".join(figures), "|", flush=True)
 
 

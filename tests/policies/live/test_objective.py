@@ -111,7 +111,7 @@ def test_nobody_starts_to_draft_where_its_kv_would_not_fit_or_its_warming_would_
     assert depths(job(**eager, itl_limit_s=0.06)) == [0]
 
 
-def admitted(members, waiting, waited_s=0, **settings):
+def admitted(members, waiting, waited_s=0, /, **settings):
     admission = Admission(batch(*members), conditions(**settings), 0.05)
     candidates = [Candidate(admission.feasible({0: ways(one)[0]}, 0), 0, 0) for one in waiting]
     joined, refused = admission.choose(enumerate(candidates, 100), waited_s, False, 9)
@@ -184,12 +184,13 @@ def test_a_members_miss_counts_for_a_refusal_on_an_idle_gpu_and_for_more_on_a_bu
     assert not admitted([member], [newcomer], spare=0.3)[0]
 
 
-def test_prices_count_for_less_where_much_of_the_gpus_time_is_spare():
-    def dearest(spare):
+def test_prices_count_for_less_where_much_of_the_gpus_time_is_spare_or_the_batch_is_nearly_empty():
+    def dearest(**prices):
         newcomer = job(2000, 1, 0.33, waiting=True)
-        return max(work for work in range(1, 40) if admitted([job()], [newcomer], work=work, spare=spare)[0])
+        return max(work for work in range(1, 40) if admitted([job()], [newcomer], work=work, **prices)[0])
 
-    assert dearest(0.2) == dearest(0.4) == pytest.approx(dearest(0.9) / 2, abs=1)
+    assert dearest(spare=0.2) == dearest(spare=0.4) == pytest.approx(dearest(spare=0.9) / 2, abs=1)
+    assert dearest(spare=0.4, members=40) > 2 * dearest(spare=0.4)
 
 
 def test_the_price_of_pace_follows_the_requests_served_in_a_second():
