@@ -1,7 +1,6 @@
 """Named random streams. A draw depends on the seed and its name, never on the order of events."""
 
 import zlib
-from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,27 +28,13 @@ class Draws:
 
     def row(self, row: int, start: int, stop: int, *keys: int) -> NDArray[np.float64]:
         """The draws in [0, 1) at positions `start` to `stop` - 1, each below 2**32. Any key above 0 gives others."""
-        return _mixed(np.arange(start, stop, dtype=np.uint64), self._origin(row, keys))
-
-    def rows(self, rows: Iterable[tuple[int, tuple[int, ...]]], lengths: list[int]) -> NDArray[np.float64]:
-        """The starts of several rows, end to end. Each is given as its number and its keys."""
-        origins, total = [], 0
-        for (row, keys), length in zip(rows, lengths, strict=True):
-            origins.append(self._origin(row, keys, -total))
-            total += length
-        return _mixed(np.arange(total, dtype=np.uint64), np.array(origins, np.uint64).repeat(lengths))
-
-    def _origin(self, row: int, keys: tuple[int, ...], position: int = 0) -> int:
         key = self._key + (hash(keys) if any(keys) else 0)  # the hash of whole numbers is the same in every process
-        return (key + ((row << 32) + position) * _STEP) % 2**64
-
-
-def _mixed(state: NDArray[np.uint64], origin: int | NDArray[np.uint64]) -> NDArray[np.float64]:
-    state *= _STEPS
-    state += origin
-    state ^= state >> _30
-    state *= _FIRST
-    state ^= state >> _27
-    state *= _SECOND
-    state ^= state >> _31
-    return (state >> _11) * 2.0**-53
+        state = np.arange(start, stop, dtype=np.uint64)
+        state *= _STEPS
+        state += (key + (row << 32) * _STEP) % 2**64
+        state ^= state >> _30
+        state *= _FIRST
+        state ^= state >> _27
+        state *= _SECOND
+        state ^= state >> _31
+        return (state >> _11) * 2.0**-53

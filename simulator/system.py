@@ -74,7 +74,6 @@ class System:
         journey = _journey_kind(world)
 
         def begin(requests: list[Request]) -> list[Journey]:
-            self._acceptance.expect(requests)
             if population:
                 population.prepare(requests)
             return list(map(journey, requests))

@@ -1,7 +1,5 @@
 """Runs of accepted drafts, against a count of one draw at a time."""
 
-import pytest
-
 from simulator.request import Request
 from simulator.serving.acceptance import Acceptance
 from simulator.streams import Draws
@@ -20,13 +18,11 @@ def counted(request):
     return bytes(runs)
 
 
-@pytest.mark.parametrize("together", [False, True])
-def test_runs_are_the_same_however_many_are_drawn_together(together):
+def test_runs_are_those_of_a_count_draw_by_draw():
     kinds = [(40, 0.6, 0), (1, 1, 0), (1, 1, 1), (2, 1, 0), (300, 1, 0), (90, 0, 1), (2100, 0.7, 0), (9, 0, 0)]
     requests = [
         Request(number, 0, 0, 0, 5, tokens, 0, 0, acceptance, 1, 0.5, 0, group, number // 2, 0, number % 2)
         for number, (tokens, acceptance, group) in enumerate(kinds)
     ]
     acceptance = Acceptance(7, BY_POSITION)
-    acceptance.expect(requests * together)
     assert list(map(acceptance.runs, requests)) == list(map(counted, requests))
