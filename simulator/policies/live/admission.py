@@ -137,7 +137,7 @@ class Admission:
         return self._discount_at(len(batch.members))
 
     def _discount_at(self, size: int) -> float:
-        """The factor on prices, which falls with the load, and as the batch empties."""
+        """The factor on prices, which is less under a light load, and in an emptier batch."""
         tuning, prices = self._conditions.tuning, self._conditions.prices
         full = tuning.price * min(_LOADED / prices.spare, 1) if size else 0.0
         return full if size >= prices.members else full * exp(-tuning.discount * (1 - size / prices.members))
