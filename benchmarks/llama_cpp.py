@@ -18,8 +18,8 @@ from scipy.optimize import brentq
 
 import simulator
 from simulator.calibration import from_server
-from simulator.calibration.remote.client import Client
-from simulator.calibration.remote.session import Session
+from simulator.calibration.remote.endpoint import Endpoint
+from simulator.calibration.remote.generator import LoadGenerator
 from simulator.calibration.replay import replay
 from simulator.calibration.served import Served
 from simulator.cli.calibrate import describe
@@ -78,12 +78,12 @@ def write_load(path, load, seconds, server):
 
 
 def replayed(url, trace, out, seconds):
-    session = Session(Client(url, None, None), 3 * seconds + 60)
-    done = replay(session, simulator.load("measured", {"workload.trace.path": trace}), out, lambda _: None)
+    generator = LoadGenerator(Endpoint(url, None, None), 3 * seconds + 60)
+    done = replay(generator, simulator.load("measured", {"workload.trace.path": trace}), out, lambda _: None)
     print(f"{out.name}: mean latency {done.trace['measured_latency_s'].mean():.2f} s", *done.warnings, flush=True)
-    if session.ending != "done":
-        raise SystemExit(f"Stopped early: {session.why_stopped()}.")
-    return session.answers
+    if generator.ending != "done":
+        raise SystemExit(f"Stopped early: {generator.why_stopped()}.")
+    return generator.answers
 
 
 def row(load, runs, trace, server, drafts):
@@ -107,8 +107,8 @@ def validate(folder, budget_s, seconds, repeats):
     gpu, model, runs = out / "cpu.toml", str(folder / "target.json"), {}
     server = {"server.gpu": gpu, "server.model": model, "server.draft": folder / "draft.json"}
     with serving(folder, out / "plain.log", False) as plain, serving(folder, out / "draft.log", True) as drafting:
-        session = Session(Client(plain, None, None), budget_s)
-        describe(from_server.measure(session, Served.of(model, weight_bits=8), gpu, print), model, gpu)
+        generator = LoadGenerator(Endpoint(plain, None, None), budget_s)
+        describe(from_server.measure(generator, Served.of(model, weight_bits=8), gpu, print), model, gpu)
         for load in LOADS:
             write_load(out / f"{load}.csv", load, seconds, server)
         # The two take turns, since a shared machine's pace drifts. The one that is idle uses no processor.

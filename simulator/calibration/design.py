@@ -9,7 +9,7 @@ from statistics import median
 import numpy as np
 
 from simulator.calibration.remote.answer import Answer, ServerError
-from simulator.calibration.remote.session import Planned, Say, Session
+from simulator.calibration.remote.generator import LoadGenerator, Planned, Say
 from simulator.calibration.timeline import Fullness, find_budget, find_fullness
 
 MAX_PROMPT_TOKENS = 12_000  # past the largest usual token budget, 8,192
@@ -28,8 +28,8 @@ class _RefusedError(Exception):
 
 
 class Design:
-    def __init__(self, session: Session, context_tokens: int, at_once: int, say: Say) -> None:
-        self.session, self._context_tokens, self._at_once, self._say = session, context_tokens, at_once, say
+    def __init__(self, generator: LoadGenerator, context_tokens: int, at_once: int, say: Say) -> None:
+        self.generator, self._context_tokens, self._at_once, self._say = generator, context_tokens, at_once, say
         self.fitted: list[Answer] = []  # of the trials that ended well
         self.alone: list[Answer] = []  # those of them that were short, and sent to a server with no other of ours
         self.probes: list[tuple[Answer, Answer]] = []
@@ -50,11 +50,11 @@ class Design:
             "a mixed load": (self._mixed, 0.76),
             "a second mixed load, as a check": (self._checked, 0.94),
         }
-        self._context_tokens = min(self._context_tokens, self.session.client.context_tokens or _UNLIMITED)
-        start_s = self.session.now_s()
+        self._context_tokens = min(self._context_tokens, self.generator.endpoint.context_tokens or _UNLIMITED)
+        start_s = self.generator.now_s()
         for number, (title, (stage, share)) in enumerate(stages.items(), 1):
-            self._say(f"  {self.session.now_s():5.0f} s: stage {number} of {len(stages)}, {title}")
-            self._until_s = start_s + share * (self.session.budget_s - start_s)
+            self._say(f"  {self.generator.now_s():5.0f} s: stage {number} of {len(stages)}, {title}")
+            self._until_s = start_s + share * (self.generator.budget_s - start_s)
             try:
                 await self._sample_alone()
                 await stage()
@@ -82,7 +82,7 @@ class Design:
             )
             self._ttft_s[_SHORT] = median(answer.ttft_s for answer in self.alone)
             self._gap_s[1] = median(map(_gap_s, self.alone))
-            if self.alone[-1].latency_s > self.session.budget_s / 150:
+            if self.alone[-1].latency_s > self.generator.budget_s / 150:
                 break
 
     async def _prompts(self) -> None:
@@ -114,15 +114,15 @@ class Design:
             passes = 6 + self._tokens_in(self.delay_s, 0, 50) + min(tokens // 48, self._tokens_in(2, 0, 200))
             if 1.1 * self._prefill_s(tokens) + self._ttft_s[_SHORT] + passes * self._gap_s[1] > self._left_s():
                 continue
-            start, started = len(self.session.answers), asyncio.Event()
+            start, started = len(self.generator.answers), asyncio.Event()
             async with asyncio.TaskGroup() as group:
                 group.create_task(
-                    self.session.ask(Planned(0, _SHORT, min(passes, self._context_tokens // 2)), 0, started)
+                    self.generator.ask(Planned(0, _SHORT, min(passes, self._context_tokens // 2)), 0, started)
                 )
                 await started.wait()
                 await asyncio.sleep(1.5 * self._gap_s[1])
-                if not self.session.answers[start].error:
-                    await self.session.ask(Planned(0, tokens, 1), 0)
+                if not self.generator.answers[start].error:
+                    await self.generator.ask(Planned(0, tokens, 1), 0)
             witness, prompt = self._keep(start)
             self.probes.append((witness, prompt))
 
@@ -166,8 +166,8 @@ class Design:
         await self._trial(self._random_load(0.7, min(self._left_s(), 20)))
 
     async def _checked(self) -> None:
-        start = len(self.session.answers)
-        await self.session.send(self._random_load(0.6, min(self._left_s(), 30)), self._at_once)
+        start = len(self.generator.answers)
+        await self.generator.send(self._random_load(0.6, min(self._left_s(), 30)), self._at_once)
         self.check = self._ended_well(start)
 
     def _random_load(self, busy: float, seconds: float) -> list[Planned]:
@@ -184,8 +184,8 @@ class Design:
         return [Planned(time, *tokens) for time, tokens in zip(times - times[:1], lengths.tolist(), strict=True)]
 
     async def _trial(self, requests: list[Planned]) -> list[Answer]:
-        start = len(self.session.answers)
-        if not await self.session.send(requests, self._at_once):
+        start = len(self.generator.answers)
+        if not await self.generator.send(requests, self._at_once):
             self._ended_well(start)
             raise _RefusedError(f"this process could not read {len(requests)} streams as fast as they came")
         return self._keep(start)
@@ -195,16 +195,16 @@ class Design:
         return answers
 
     def _ended_well(self, start: int) -> list[Answer]:
-        answers = self.session.answers[start:]
+        answers = self.generator.answers[start:]
         errors = [answer.error for answer in answers if answer.error]
-        if error := self.session.error or next((error for error in errors if error.status not in _TOO_LARGE), None):
+        if error := self.generator.error or next((error for error in errors if error.status not in _TOO_LARGE), None):
             raise error
         if errors:
             raise _RefusedError(errors[0])
         return answers
 
     def _left_s(self) -> float:
-        return self._until_s - self.session.now_s()
+        return self._until_s - self.generator.now_s()
 
     def _prefill_s(self, tokens: float) -> float:
         return _extended(self._ttft_s, tokens)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from simulator.calibration.passes import Floats, Passes
+from simulator.calibration.passes import Floats, MeasuredPasses
 from simulator.calibration.served import Served
 from simulator.hardware.gpu import DECODE_RATIO, MIXED_RATIO
 
@@ -40,7 +40,7 @@ class Fit(NamedTuple):
     tied: list[str]  # the rates that the rows could not fix
 
 
-def fit(passes: Passes, served: Served) -> Fit:
+def fit(passes: MeasuredPasses, served: Served) -> Fit:
     """Starts with every rate tied, and frees each one that the rows can tell from the rest."""
     work = np.column_stack([served.work(passes, name) for name in _NAMES])
     weights = _weights(passes)
@@ -57,7 +57,7 @@ def fit(passes: Passes, served: Served) -> Fit:
     return Fit(rates, [name for name in TIES if name not in free])
 
 
-def held_out_errors(passes: Passes, served: Served) -> Floats:
+def held_out_errors(passes: MeasuredPasses, served: Served) -> Floats:
     """Each pass's error under a fit that did not see it, nor any repeat of it."""
     shape_of = passes.shapes()
     fold_of = np.random.default_rng(0).permutation(shape_of.max() + 1)[shape_of] % _FOLDS
@@ -68,10 +68,10 @@ def held_out_errors(passes: Passes, served: Served) -> Floats:
     return errors
 
 
-def _weights(passes: Passes) -> Floats:
+def _weights(passes: MeasuredPasses) -> Floats:
     """How much each row counts, so that the fit follows a server's work and not the profiler's grid.
 
-    Passes that only decode get half of the weight. The rest share the other half by their tokens, because a
+    MeasuredPasses that only decode get half of the weight. The rest share the other half by their tokens, because a
     server prefills most tokens in large chunks, and a small chunk hides behind the reading of the weights.
     """
     weights = np.where(passes.prefills, passes.new_tokens, 1.0)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from simulator.calibration.fitting import TIES, fit, held_out_errors
-from simulator.calibration.passes import Passes, read_passes
+from simulator.calibration.passes import MeasuredPasses, read_passes
 from simulator.calibration.served import POOR_ERROR, Calibration, Served
 from simulator.errors import InputError
 
@@ -34,7 +34,7 @@ def _why_tied(name: str) -> str:
     return f"The passes do not fix it apart from {parent}, so their ratio is a default, {ratio:g}. Measure {measure}."
 
 
-def _warnings(passes: Passes, read_bytes: float, median_error: float) -> tuple[str, ...]:
+def _warnings(passes: MeasuredPasses, read_bytes: float, median_error: float) -> tuple[str, ...]:
     warnings = []
     bytes_per_s = read_bytes / passes.seconds.min()
     if not _PLAUSIBLE_BYTES_PER_S[0] <= bytes_per_s <= _PLAUSIBLE_BYTES_PER_S[1]:

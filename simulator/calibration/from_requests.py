@@ -32,7 +32,7 @@ def calibrate_to_log(path: Path, served: Served, name: str, settings: Mapping[st
     timed = np.flatnonzero(trace["measured_latency_s"] > 0)
     first = trace.rows(slice(timed[round(_FITTED_SHARE * len(timed))]))
     with served.simulator(trace) as simulator:
-        search = _Search(first, served, simulator, given)
+        search = _LogFit(first, served, simulator, given)
         search.run()
         method = f"Fitted by simulating the first {len(first):,} requests of {path.name}."
         limits = search.values.keys() & _LIMITS
@@ -81,7 +81,7 @@ def _too_alike(trace: Table) -> tuple[str, ...]:
     return (words,) if alike else ()
 
 
-class _Search:
+class _LogFit:
     """Least squares on the logarithms of the simulated over the measured times. `values` has rates and limits."""
 
     def __init__(self, trace: Table, served: Served, simulator: Replayer, given: dict[str, int]) -> None:

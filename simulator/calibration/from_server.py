@@ -9,7 +9,7 @@ import numpy as np
 from simulator.calibration import design as loads
 from simulator.calibration.output import check_out, write_whole
 from simulator.calibration.regression import Fit, fit_spans
-from simulator.calibration.remote.session import Say, Session, as_trace
+from simulator.calibration.remote.generator import LoadGenerator, Say, as_trace
 from simulator.calibration.remote.signs import answer_notes, busy_signs, drafts
 from simulator.calibration.served import Calibration, Served, compared
 from simulator.calibration.timeline import Fullness, find_fullness, find_spans
@@ -23,19 +23,19 @@ _USUAL_BUDGET, _USUAL_SEATS = 2048, 256
 
 
 def measure(
-    session: Session, served: Served, out: Path, say: Say, at_once: int = loads.MAX_AT_ONCE, force: bool = False
+    generator: LoadGenerator, served: Served, out: Path, say: Say, at_once: int = loads.MAX_AT_ONCE, force: bool = False
 ) -> Calibration | None:
     """Writes `out`, unless too little was measured. If the load was cut short, its requests are written beside it."""
     if not 2 <= at_once <= loads.MAX_AT_ONCE:
         raise InputError(f"--max-concurrency: should be from 2 to {loads.MAX_AT_ONCE}, not {at_once}.")
     check_out(out, force, (Path(served.source),))
     say(
-        f"Sending {session.client.url} at most {loads.MAX_REQUESTS:,} requests and {at_once} at once, of up to "
+        f"Sending {generator.endpoint.url} at most {loads.MAX_REQUESTS:,} requests and {at_once} at once, of up to "
         f"{loads.MAX_PROMPT_TOKENS:,} prompt and {loads.MAX_OUTPUT_TOKENS} output tokens each. They will slow its "
-        f"other users. It stops within {session.budget_s:g} s, or at Ctrl-C."
+        f"other users. It stops within {generator.budget_s:g} s, or at Ctrl-C."
     )
-    design = loads.Design(session, served.model.context_tokens, at_once, say)
-    session.run(design.send)
+    design = loads.Design(generator, served.model.context_tokens, at_once, say)
+    generator.run(design.send)
     calibration = None
     try:
         if calibration := _calibrate(design, served, out.stem):
@@ -43,15 +43,15 @@ def measure(
         else:
             say(f"Too little was measured for a fit, so {out} was not written.{_advice(design)}")
     finally:
-        if session.answers and (session.ending != "done" or not calibration):
-            say(f"The requests measured so far are in {_keep_requests(session, out)}.")
+        if generator.answers and (generator.ending != "done" or not calibration):
+            say(f"The requests measured so far are in {_keep_requests(generator, out)}.")
     return calibration
 
 
 def _advice(design: loads.Design) -> str:
     if design.alone and all(len(answer.chunk_s) == 1 for answer in design.alone):
         return " Each answer came whole. Go round any proxy that buffers streams, or use replay and then calibrate."
-    return " Give a larger --budget-s." if design.session.ending in ("done", "budget") else ""
+    return " Give a larger --budget-s." if design.generator.ending in ("done", "budget") else ""
 
 
 def _calibrate(design: loads.Design, served: Served, name: str) -> Calibration | None:
@@ -71,11 +71,11 @@ def _calibrate(design: loads.Design, served: Served, name: str) -> Calibration |
     limits, seen, assumed = _limits(held, found, budget)
     method = (
         f"Fitted to {len(spans.passes):,} passes, worked out from the tokens of {len(design.fitted):,} requests to "
-        f"{design.session.client.model}, with prompts of up to {longest:,} tokens and {held.sequences} at once."
+        f"{design.generator.endpoint.model}, with prompts of up to {longest:,} tokens and {held.sequences} at once."
     )
     sources = dict.fromkeys(("rates", "host", *(["curve"] if fit.curve else [])), method) | seen
     assumed |= {f"rates.{rate}": _why_unsure(rate, longest) for rate in fit.unsure}
-    more = {"engine": design.session.client.engine, **_curve(fit, served)}
+    more = {"engine": design.generator.endpoint.engine, **_curve(fit, served)}
     gpu = served.gpu(name, fit.rates, assumed, held.kv_tokens, limits=limits, sources=sources, **more)
     warnings, notes = _remarks(design)
     fitted = Calibration(
@@ -125,8 +125,8 @@ def _why_unsure(rate: str, longest: int) -> str:
 
 
 def _remarks(design: loads.Design) -> tuple[list[str], list[str]]:
-    client, warnings = design.session.client, []
-    notes = [*design.notes, *answer_notes(design.fitted, client.counts_tokens, design.alone)]
+    endpoint, warnings = design.generator.endpoint, []
+    notes = [*design.notes, *answer_notes(design.fitted, endpoint.counts_tokens, design.alone)]
     if drafts(design.alone):
         warnings.append(
             "If the server drafts, that is inside these pass times. To ask about drafting, measure with it off."
@@ -139,13 +139,13 @@ def _remarks(design: loads.Design) -> tuple[list[str], list[str]]:
     if len(design.check) < _LEAST_CHECKED:
         few = f"only {len(design.check)} requests" if design.check else "no other load"
         warnings.append(f"The fit was checked on {few}. Give a larger --budget-s, or check it with replay.")
-    if client.context_tokens:
-        notes.append(f"The server takes at most {client.context_tokens:,} tokens a request, which is not simulated.")
+    if endpoint.context_tokens:
+        notes.append(f"The server takes at most {endpoint.context_tokens:,} tokens a request, which is not simulated.")
     return warnings, notes
 
 
-def _keep_requests(session: Session, out: Path) -> Path:
+def _keep_requests(generator: LoadGenerator, out: Path) -> Path:
     names = (out.with_name(f"{out.stem}-requests{f'-{number}' if number > 1 else ''}.csv") for number in count(1))
     path = next(name for name in names if not name.exists())
-    write_whole(path, lambda scratch: write_records(as_trace(session.answers, session.answers[0].sent_s), scratch))
+    write_whole(path, lambda scratch: write_records(as_trace(generator.answers, generator.answers[0].sent_s), scratch))
     return path

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.optimize import least_squares
 
-from simulator.calibration.passes import Passes
+from simulator.calibration.passes import MeasuredPasses
 from simulator.calibration.served import RATES, Served
 from simulator.request import Floats
 from simulator.results.table import Table
@@ -47,12 +47,12 @@ class Log:
         self.most_sequences, self.most_tokens = int(running.max()), int(context.max())
         context -= self._while_running(pace) * self._lengths_s / 2
         batch = np.maximum(running, 1), np.maximum(context, 0) / np.maximum(running, 1)
-        self._pass_work = self._work(Passes(0 * running, 0 * running, 0 * running, *batch, self._lengths_s))
+        self._pass_work = self._work(MeasuredPasses(0 * running, 0 * running, 0 * running, *batch, self._lengths_s))
 
         # A prompt is computed just before its first token, or else just after its start.
         at = np.maximum(self._first - streamed, 0)
         prompt = np.maximum(inputs - timed["cached_tokens"], 1), timed["cached_tokens"], np.ones(len(timed))
-        added = self._work(Passes(*prompt, batch[0][at], batch[1][at], end_s)) - self._pass_work[at]
+        added = self._work(MeasuredPasses(*prompt, batch[0][at], batch[1][at], end_s)) - self._pass_work[at]
         self._prompt_work = np.zeros_like(self._pass_work)
         np.add.at(self._prompt_work, at, added * (self._first >= streamed)[:, None])
 
@@ -84,7 +84,7 @@ class Log:
             :-1
         ]
 
-    def _work(self, passes: Passes) -> Floats:
+    def _work(self, passes: MeasuredPasses) -> Floats:
         return np.column_stack([self.served.work(passes, rate) for rate in RATES])
 
 

@@ -14,7 +14,7 @@ _COUNTS = ("prefill_tokens", "prefill_context", "prefill_sequences", "decode_seq
 
 
 @dataclass(frozen=True)
-class Passes:
+class MeasuredPasses:
     """The columns of a file for `calibrate`."""
 
     prefill_tokens: Floats
@@ -27,8 +27,8 @@ class Passes:
     def __len__(self) -> int:
         return len(self.seconds)
 
-    def __getitem__(self, rows: NDArray[np.bool_]) -> "Passes":
-        return Passes(*(column[rows] for column in vars(self).values()))
+    def __getitem__(self, rows: NDArray[np.bool_]) -> "MeasuredPasses":
+        return MeasuredPasses(*(column[rows] for column in vars(self).values()))
 
     @property
     def prefills(self) -> NDArray[np.bool_]:
@@ -54,11 +54,11 @@ class Passes:
         return self.predicted_s(cost) / self.seconds - 1
 
 
-def read_passes(path: Path) -> Passes:
+def read_passes(path: Path) -> MeasuredPasses:
     table = read_table(path, (*_COUNTS, "seconds"))
     # Counts need not be whole, since means will do, so it is the seconds that tell decimals from thousands.
     counts = {column: table.numbers(column, low=0, high=1e8, marked_like="seconds") for column in _COUNTS}
-    passes = Passes(**counts, seconds=table.numbers("seconds", low=1e-6, high=3600))
+    passes = MeasuredPasses(**counts, seconds=table.numbers("seconds", low=1e-6, high=3600))
     has_prompt = (passes.prefill_sequences > 0) | (passes.prefill_tokens == 0)
     table.require(has_prompt, "prefill_sequences", "above 0 where prefill_tokens is")
     table.require(passes.new_tokens > 0, "decode_sequences", "above 0 in a pass that prefills nothing")

@@ -9,7 +9,7 @@ import numpy as np
 
 from simulator.calibration.output import check_out, write_whole
 from simulator.calibration.remote.answer import Answer
-from simulator.calibration.remote.session import Planned, Say, Session, as_trace
+from simulator.calibration.remote.generator import LoadGenerator, Planned, Say, as_trace
 from simulator.calibration.remote.signs import answer_notes
 from simulator.errors import InputError
 from simulator.request import Floats
@@ -33,7 +33,7 @@ class Replay:
     notes: list[str]
 
 
-def replay(session: Session, scenario: Scenario, out: Path, say: Say, force: bool = False) -> Replay:
+def replay(generator: LoadGenerator, scenario: Scenario, out: Path, say: Say, force: bool = False) -> Replay:
     """Sends the scenario's trace, from its first request. Writes `out` if any was sent, however it ends."""
     assert scenario.workload.trace
     check_out(out, force, (Path(scenario.workload.trace.path),))
@@ -42,31 +42,31 @@ def replay(session: Session, scenario: Scenario, out: Path, say: Say, force: boo
     lengths = np.column_stack([given["input_tokens"], given["output_tokens"]])
     if np.isnan(due_s).any() or np.isnan(lengths).any():
         raise InputError(f"{scenario.workload.trace.path}: a replay needs a time and both lengths for every request.")
-    count = int(np.searchsorted(due_s, session.budget_s))
+    count = int(np.searchsorted(due_s, generator.budget_s))
     inputs, outputs = lengths[:count].sum(axis=0)
     share = f"the first {count:,} of {len(due_s):,}" if count < len(due_s) else f"{count:,}"
     say(
-        f"Sending {share} requests to {session.client.url} over {due_s[count - 1]:,.1f} s: {inputs:,.0f} prompt "
-        f"tokens and {outputs:,.0f} output tokens. It stops after {session.budget_s:g} s, or at Ctrl-C."
+        f"Sending {share} requests to {generator.endpoint.url} over {due_s[count - 1]:,.1f} s: {inputs:,.0f} prompt "
+        f"tokens and {outputs:,.0f} output tokens. It stops after {generator.budget_s:g} s, or at Ctrl-C."
     )
     plan = _plan(given, due_s[:count])
     start_s, kept_up = 0.0, True
 
     async def load() -> None:
         nonlocal start_s, kept_up
-        start_s, progress = session.now_s(), asyncio.create_task(_report_progress(session, count, say))
-        kept_up = await session.send(plan, MAX_IN_FLIGHT)
+        start_s, progress = generator.now_s(), asyncio.create_task(_report_progress(generator, count, say))
+        kept_up = await generator.send(plan, MAX_IN_FLIGHT)
         progress.cancel()
 
-    session.run(load)
-    answers = session.answers
+    generator.run(load)
+    answers = generator.answers
     trace = _with_own_columns(as_trace(answers, start_s - given["arrival_s"][0]), given, answers)
     if answers:
         write_whole(out, lambda path: write_records(trace, path))
     failures = Counter(str(answer.error) for answer in answers if answer.error)
     warnings = [f"{size:,} of {len(answers):,} requests failed: {why}." for why, size in failures.most_common(3)]
     warnings += _lateness(np.array([answer.sent_s - answer.due_s for answer in answers]), kept_up)
-    notes += answer_notes([answer for answer in answers if answer.complete], session.client.counts_tokens)
+    notes += answer_notes([answer for answer in answers if answer.complete], generator.endpoint.counts_tokens)
     if "hash_ids" in given or any(np.nansum(given.get(name, 0)) for name in ("cached_tokens", "history_tokens")):
         notes.append("The trace's prompts share prefixes, but synthetic ones do not, so each was computed in full.")
     return Replay(trace, len(due_s), warnings, notes)
@@ -89,11 +89,11 @@ def _plan(given: Columns, due_s: Floats) -> list[Planned]:
     return plan[::-1]
 
 
-async def _report_progress(session: Session, count: int, say: Say) -> None:
+async def _report_progress(generator: LoadGenerator, count: int, say: Say) -> None:
     while True:
         await asyncio.sleep(_PROGRESS_S)
-        answered = sum(answer.complete for answer in session.answers)
-        say(f"  {session.now_s():5.0f} s: {len(session.answers):,} of {count:,} sent, {answered:,} answered")
+        answered = sum(answer.complete for answer in generator.answers)
+        say(f"  {generator.now_s():5.0f} s: {len(generator.answers):,} of {count:,} sent, {answered:,} answered")
 
 
 def _with_own_columns(trace: Table, given: Columns, answers: list[Answer]) -> Table:

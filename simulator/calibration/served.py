@@ -13,7 +13,7 @@ import tomli_w
 from pydantic import Field
 
 from simulator.calibration.output import write_whole
-from simulator.calibration.passes import Floats, Passes
+from simulator.calibration.passes import Floats, MeasuredPasses
 from simulator.hardware.catalogue import find_model
 from simulator.hardware.cost import PassCost
 from simulator.hardware.gpu import Gpu, Rates
@@ -81,7 +81,7 @@ class Served:
         whole = Rates.model_construct(None, **(dict.fromkeys(Rates.model_fields, 0.0) | dict(rates)))
         return whole.cost(self.model, None, self.kv_bits)
 
-    def work(self, passes: Passes, rate: str) -> Floats:
+    def work(self, passes: MeasuredPasses, rate: str) -> Floats:
         """The amount of each pass's work that goes at that rate."""
         return passes.predicted_s(self.cost({rate: 1.0}))
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simulator.calibration.passes import Passes
+from simulator.calibration.passes import MeasuredPasses
 from simulator.calibration.remote.answer import Answer
 from simulator.request import Bools, Floats, Ints
 
@@ -24,7 +24,7 @@ _BUDGETS = np.union1d(np.arange(16, 2**14 + 1, 16), np.arange(50, 2**14, 50))
 class Spans:
     """Measured stretches of time, and the passes that filled each."""
 
-    passes: Passes  # their own seconds are not known
+    passes: MeasuredPasses  # their own seconds are not known
     span: Ints  # of each pass
     seconds: Floats
     opening_tokens: Floats  # where a span runs from sending a prompt to an idle server, its tokens; or else 0
@@ -78,7 +78,7 @@ class _BusyPeriod:
         return start
 
     def rows(self, numbers: slice) -> Floats:
-        """As the columns of `Passes`, with one mean chunk for all of a pass's."""
+        """As the columns of `MeasuredPasses`, with one mean chunk for all of a pass's."""
         tokens = self.prefill / np.maximum(self.chunks, 1)
         context = self.pairs / np.maximum(self.prefill, 1) - tokens / 2
         mean_context = self.context / np.maximum(self.decoding, 1)
@@ -147,7 +147,7 @@ def find_spans(answers: Sequence[Answer], budget: int, delay_s: float) -> Spans:
     rows = np.concatenate([np.zeros((0, 5)), *(span[0] for span in spans)])
     numbers = np.arange(len(spans)).repeat([len(span[0]) for span in spans])
     seconds, opening = (np.array([span[place] for span in spans], dtype=float) for place in (1, 2))
-    return Spans(Passes(*np.vstack([rows.T, np.full(len(rows), np.nan)])), numbers, seconds, opening)
+    return Spans(MeasuredPasses(*np.vstack([rows.T, np.full(len(rows), np.nan)])), numbers, seconds, opening)
 
 
 def _prefill_alone(answer: Answer, budget: int) -> Floats:

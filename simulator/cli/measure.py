@@ -28,14 +28,14 @@ def measure(
 ) -> None:
     """Send a short load to a real server, and write a GPU file that behaves as it does."""
     from simulator.calibration import from_server
-    from simulator.calibration.remote.client import Client
-    from simulator.calibration.remote.session import Session
+    from simulator.calibration.remote.endpoint import Endpoint
+    from simulator.calibration.remote.generator import LoadGenerator
     from simulator.calibration.served import Served
 
-    session = Session(Client(url, served_model, api_key_env), budget_s)
+    generator = LoadGenerator(Endpoint(url, served_model, api_key_env), budget_s)
     card = {"memory_bytes": memory_bytes, "idle_w": idle_w, "busy_w": busy_w}
     served = Served.of(model, weight_bits=weight_bits, kv_bits=kv_bits, **card)
-    fitted = from_server.measure(session, served, out, sending.say, max_concurrency, force)
+    fitted = from_server.measure(generator, served, out, sending.say, max_concurrency, force)
     if fitted:
         fits.describe(fitted, model, out)
-    sending.finish(session, failed=not fitted)
+    sending.finish(generator, failed=not fitted)

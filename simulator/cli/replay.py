@@ -10,7 +10,7 @@ import typer
 from simulator.cli import common
 
 if TYPE_CHECKING:
-    from simulator.calibration.remote.session import Session
+    from simulator.calibration.remote.generator import LoadGenerator
 
 UrlArgument = Annotated[str, typer.Argument(metavar="URL", help="The server's base, such as http://127.0.0.1:8000.")]
 ServedModelOption = Annotated[
@@ -36,11 +36,11 @@ def replay(
     import numpy as np
 
     from simulator.calibration import replay as replaying
-    from simulator.calibration.remote.client import Client
-    from simulator.calibration.remote.session import Session
+    from simulator.calibration.remote.endpoint import Endpoint
+    from simulator.calibration.remote.generator import LoadGenerator
 
-    session = Session(Client(url, served_model, api_key_env), budget_s)
-    done = replaying.replay(session, common.load_scenario("measured", trace, settings), out, say, force)
+    generator = LoadGenerator(Endpoint(url, served_model, api_key_env), budget_s)
+    done = replaying.replay(generator, common.load_scenario("measured", trace, settings), out, say, force)
     answered = ~np.isnan(done.trace["measured_latency_s"])
     print(f"Sent {len(done.trace):,} of {done.planned:,} requests, and {answered.sum():,} were answered.")
     for name, title in ("ttft", "first token"), ("latency", "latency"):
@@ -49,7 +49,7 @@ def replay(
     print_remarks(done.warnings, done.notes)
     if len(done.trace):
         print(f"\nWrote {out}. To simulate it: balance-sim run measured --trace {quote(str(out))} --set server.gpu=GPU")
-    finish(session, failed=not answered.any() or any(answer.error for answer in session.answers))
+    finish(generator, failed=not answered.any() or any(answer.error for answer in generator.answers))
 
 
 def say(text: str) -> None:
@@ -61,9 +61,9 @@ def print_remarks(warnings: list[str], notes: list[str]) -> None:
         print("", *lines, sep="\n")
 
 
-def finish(session: "Session", failed: bool) -> None:
+def finish(generator: "LoadGenerator", failed: bool) -> None:
     """Says why the load stopped early, if it did. The status is 130 after Ctrl-C, and 1 if anything failed."""
-    if why := session.why_stopped():
+    if why := generator.why_stopped():
         sys.stdout.flush()
         say(f"Stopped early: {why}.")
-    raise typer.Exit(130 if session.ending == "interrupt" else int(failed or session.ending == "error"))
+    raise typer.Exit(130 if generator.ending == "interrupt" else int(failed or generator.ending == "error"))

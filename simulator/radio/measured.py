@@ -13,7 +13,7 @@ from simulator.radio.channel import SLOT_S, Amounts, Channel, Obstacle, Reading,
 from simulator.request import Floats, Ints
 from simulator.scenario.limits import MAX_SECONDS
 from simulator.scenario.radio import Direction, RadioSettings
-from simulator.tables import Table, read_table
+from simulator.tables import InputTable, read_table
 from simulator.tables.dates import is_mostly_in_order
 from simulator.tables.rows import is_packed
 from simulator.validation import read_text
@@ -76,7 +76,7 @@ def read_recording(path: Path) -> Recording:
     return _from_table(table, "time_s", times_s, column)
 
 
-def _gnettrack(table: Table) -> Recording:
+def _gnettrack(table: InputTable) -> Recording:
     """Its bit rates, in kbit/s, are the traffic that was carried. That is only a floor under what could have been."""
     recording = _from_table(table, "Timestamp", table.dates("Timestamp", "%Y.%m.%d_%H.%M.%S"), "SNR")
     carried = {}
@@ -108,7 +108,7 @@ def _mahimahi(path: Path, lines: list[str]) -> Recording:
     return Recording(starts, values, period, is_snr=False)
 
 
-def _from_table(table: Table, time_column: str, times_s: Floats, column: str) -> Recording:
+def _from_table(table: InputTable, time_column: str, times_s: Floats, column: str) -> Recording:
     is_snr = column != "rate_bits_per_s"
     values = table.numbers(column, low=-200 if is_snr else 0, high=200 if is_snr else 1e13, missing=_MISSING)
     notes = _check_clock(table, time_column, times_s)
@@ -130,7 +130,7 @@ def _from_table(table: Table, time_column: str, times_s: Floats, column: str) ->
     return Recording(starts, means if is_snr else means * SLOT_S / 8, period, is_snr, tuple(notes))
 
 
-def _check_clock(table: Table, column: str, times_s: Floats) -> list[str]:
+def _check_clock(table: InputTable, column: str, times_s: Floats) -> list[str]:
     """Rows are put in order of time. That would blend two recordings if the clock began again, so that is refused."""
     table.require(np.abs(times_s - times_s[0]) <= MAX_SECONDS, column, f"within {MAX_SECONDS:g} s of the first row")
     steps_s = np.diff(times_s, prepend=times_s[0])

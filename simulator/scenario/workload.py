@@ -67,7 +67,7 @@ class Clients(Section):
 TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
 
 
-class Columns(Section):
+class TraceColumns(Section):
     """Which of a log's columns holds each of ours. An empty name says that none does."""
 
     arrival_s: str | None = None
@@ -117,7 +117,7 @@ class TraceSettings(Section):
     start_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
     duration_s: float | None = Field(None, gt=0, le=MAX_SECONDS)
     max_requests: Count | None = Field(None, le=MAX_REQUESTS)
-    columns: Columns | None = None
+    columns: TraceColumns | None = None
     time_unit: TimeUnit | None = None
     duration_unit: TimeUnit | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None

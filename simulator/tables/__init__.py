@@ -6,6 +6,6 @@ hour's trace, and which numbers rows and not lines, guesses day and month cell b
 """
 
 from simulator.tables.rows import column_key
-from simulator.tables.table import Table, TableFile, read_table
+from simulator.tables.table import InputTable, TableFile, read_table
 
-__all__ = ["Table", "TableFile", "column_key", "read_table"]
+__all__ = ["InputTable", "TableFile", "column_key", "read_table"]

@@ -62,9 +62,9 @@ class TableFile:
         rows = self._unpack(record, number) if self._unpack else [record]
         return map(self.prune, rows) if self.prune else rows
 
-    def __iter__(self) -> Iterator["Table"]:
+    def __iter__(self) -> Iterator["InputTable"]:
         """At least one table, which may have no rows."""
-        return (Table(self, chunk) for chunk in self.chunks())
+        return (InputTable(self, chunk) for chunk in self.chunks())
 
     def is_longer_than(self, rows: int) -> bool:
         """Quickly, and so by lines: one that is empty, or goes on from the line above, counts as a row."""
@@ -92,7 +92,7 @@ class TableFile:
         return f"Set {self._keys_in}.{key} to {values}." if self._keys_in else otherwise
 
 
-class Table:
+class InputTable:
     """Rows of a file, by column."""
 
     def __init__(self, file: TableFile, chunk: Rows) -> None:
@@ -108,14 +108,14 @@ class Table:
     def has(self, *columns: str) -> bool:
         return all(column_key(column) in self._getters for column in columns)
 
-    def where(self, keep: NDArray[np.bool_]) -> "Table":
+    def where(self, keep: NDArray[np.bool_]) -> "InputTable":
         """Some of the rows."""
         if keep.all():
             return self
         rows, numbers = list(compress(self._chunk.rows, keep)), list(compress(self._chunk.numbers, keep))
-        return Table(self._file, self._chunk._replace(rows=rows, numbers=numbers))
+        return InputTable(self._file, self._chunk._replace(rows=rows, numbers=numbers))
 
-    def opened(self, wanted: Sequence[str]) -> "Table":
+    def opened(self, wanted: Sequence[str]) -> "InputTable":
         """With the keys of objects that a cell holds as text, where `wanted` has a name such as `usage.input`."""
         table = self
         for parent in dict.fromkeys(name.partition(".")[0] for name in wanted if "." in name and not self.has(name)):
@@ -125,7 +125,7 @@ class Table:
                 inner = [column for column in object_columns(found, self.path) if not table.has(column[0])]
                 columns += [(name, partial(_inner_cell, getter)) for name, getter in inner]
                 rows = list(zip(table._chunk.rows, found, strict=True))
-                table = Table(self._file, table._chunk._replace(columns=[*columns], rows=rows))
+                table = InputTable(self._file, table._chunk._replace(columns=[*columns], rows=rows))
         return table
 
     def _values(self, column: str) -> list[Any]:
@@ -292,14 +292,14 @@ def _as_spelt(cell: str, spelling: str | None) -> datetime | None:
         return None
 
 
-def read_table(path: Path, *layouts: Sequence[str]) -> Table:
+def read_table(path: Path, *layouts: Sequence[str]) -> InputTable:
     """Reads the whole of a table that has all the columns of at least one of `layouts`."""
     file = TableFile(path, layouts)
     chunks = file.chunks()
     first = next(chunks)
     if not fits((name for name, _ in first.columns), layouts):
         wanted = "; or ".join(", ".join(layout) for layout in layouts)
-        raise InputError(f"{path}: needs the columns {wanted}. {Table(file, first).found()}")
+        raise InputError(f"{path}: needs the columns {wanted}. {InputTable(file, first).found()}")
     columns, rows, numbers = first.columns, list(first.rows), list(first.numbers)
     for chunk in chunks:
         if not chunk.separator:  # the chunks of JSON and Parquet each have their own columns
@@ -308,4 +308,4 @@ def read_table(path: Path, *layouts: Sequence[str]) -> Table:
         numbers += chunk.numbers
         if len(rows) * len(columns) > MAX_CELLS:
             raise InputError(f"{path}: has more than the limit of {MAX_CELLS:,} cells. Keep only the part needed.")
-    return Table(file, first._replace(columns=columns, rows=rows, numbers=numbers))
+    return InputTable(file, first._replace(columns=columns, rows=rows, numbers=numbers))

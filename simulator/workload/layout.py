@@ -7,7 +7,7 @@ from itertools import product
 
 from simulator.errors import InputError, suggest
 from simulator.scenario.workload import TimeUnit, TraceSettings
-from simulator.tables import Table, column_key
+from simulator.tables import InputTable, column_key
 from simulator.workload.formats import DURATIONS, LOGS, NATIVE_OPTIONAL, REQUIRED, STAMPS, TRACES, Format
 
 SECONDS_IN: dict[TimeUnit, float] = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
@@ -19,7 +19,7 @@ _TIME_LIKE = re.compile(r"time|arr?iv|date|stamp|start|creat|^ts|^t$|^t(s|ms)$|^
 
 
 @dataclass(frozen=True)
-class Layout:
+class TraceLayout:
     """How one file is to be read."""
 
     name: str
@@ -50,7 +50,7 @@ def header_layouts(settings: TraceSettings) -> list[list[str]]:
     return lengths + [list(marks) for form in LOGS for marks in product(*(mark.split("|") for mark in form.marks))]
 
 
-def find_layout(header: Table, settings: TraceSettings) -> Layout:
+def find_layout(header: InputTable, settings: TraceSettings) -> TraceLayout:
     mapping = _mapping(settings)
     for ours, theirs in mapping.items():
         if theirs and not header.has(theirs) and not ("." in theirs and header.has(theirs.partition(".")[0])):
@@ -84,15 +84,15 @@ def find_layout(header: Table, settings: TraceSettings) -> Layout:
     for ours in DURATIONS:
         if mapping.get(ours):
             durations[ours] = _duration_unit(header, mapping[ours], settings, notes)
-    return Layout("custom" if custom or own_time else form.name, form, columns, unit, durations, tuple(notes))
+    return TraceLayout("custom" if custom or own_time else form.name, form, columns, unit, durations, tuple(notes))
 
 
-def _present(header: Table, names: str) -> str:
+def _present(header: InputTable, names: str) -> str:
     """Of `a|b`, the one that the file has, or else the first."""
     return next(filter(header.has, names.split("|")), names.partition("|")[0])
 
 
-def _is_marked(header: Table, form: Format) -> bool:
+def _is_marked(header: InputTable, form: Format) -> bool:
     return all(header.has(_present(header, mark)) for mark in form.marks)
 
 
@@ -100,7 +100,7 @@ def _lengths(form: Format) -> list[tuple[str, str]]:
     return list(zip(REQUIRED[1:], form.required[1:], strict=True))
 
 
-def _find_format(header: Table, mapping: dict[str, str]) -> tuple[Format, dict[str, str]]:
+def _find_format(header: InputTable, mapping: dict[str, str]) -> tuple[Format, dict[str, str]]:
     """The first format that the header fits, with times or else without, and its required columns."""
     if not all(ours in mapping for ours in REQUIRED) and not header.has(*REQUIRED):
         for form in LOGS:
@@ -128,7 +128,7 @@ def _find_format(header: Table, mapping: dict[str, str]) -> tuple[Format, dict[s
     return form, columns | {"arrival_s": ""}
 
 
-def _unknown(header: Table) -> str:
+def _unknown(header: InputTable) -> str:
     if not header.names:
         return f"{header.path}: is empty. A trace needs a header, such as {','.join(REQUIRED)}, and a row a request."
     if header.has("total_input_tokens", "completed"):
@@ -150,7 +150,7 @@ def _unit_in_name(name: str) -> TimeUnit | None:
     return next((unit for unit, spelt in _UNIT_WORDS.items() if words and re.fullmatch(spelt, words[-1])), None)
 
 
-def _duration_unit(header: Table, name: str, settings: TraceSettings, notes: list[str]) -> TimeUnit:
+def _duration_unit(header: InputTable, name: str, settings: TraceSettings, notes: list[str]) -> TimeUnit:
     if unit := settings.duration_unit or _unit_in_name(name):
         return unit
     if not settings.time_unit:
@@ -163,7 +163,7 @@ def set_unit(key: str) -> str:
     return f"Set workload.trace.{key} to one of {', '.join(SECONDS_IN)}."
 
 
-def _near_misses(header: Table, columns: dict[str, str]) -> list[str]:
+def _near_misses(header: InputTable, columns: dict[str, str]) -> list[str]:
     """A word on each unread column that looks meant for one of ours, such as `deadline_ms`."""
     read = set(map(column_key, columns.values()))
     absent = {

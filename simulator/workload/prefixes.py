@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from simulator.request import Floats
 from simulator.scenario.limits import MAX_TOKENS
-from simulator.tables import Table, column_key
+from simulator.tables import InputTable, column_key
 
 _SIZES = [2**power for power in range(15)]
 _KEY = "workload.trace.block_tokens"
@@ -25,7 +25,7 @@ class Prefixes:
         self.unusual = False  # they are not what the format has
         self.notes: list[str] = []
 
-    def read(self, table: Table, inputs: Floats, sizes_column: str) -> dict[str, NDArray[Any]]:
+    def read(self, table: InputTable, inputs: Floats, sizes_column: str) -> dict[str, NDArray[Any]]:
         if not self._settled:
             self._settle(table, inputs, table.has(sizes_column))
         if not (self.usable and table.has(self._column)):
@@ -41,7 +41,7 @@ class Prefixes:
         ids = (self._ids((cell or [])[:most]) for cell, most in zip(lists, blocks.tolist(), strict=True))
         return {"hash_ids": tuples(ids, len(lists)), "block_tokens": sizes}
 
-    def _settle(self, table: Table, inputs: Floats, has_sizes: bool) -> None:
+    def _settle(self, table: InputTable, inputs: Floats, has_sizes: bool) -> None:
         nested = any(column_key(name.rpartition(".")[0]) == column_key(self._column) for name in table.names)
         if not (nested or table.has(self._column)):
             return None

@@ -11,7 +11,7 @@ from simulator.errors import InputError
 from simulator.request import Floats
 from simulator.scenario.limits import MAX_ATTACHMENT_BYTES, MAX_CLASSES, MAX_SECONDS, MAX_TOKENS, MAX_USERS
 from simulator.scenario.workload import TraceSettings
-from simulator.tables import Table, TableFile, column_key
+from simulator.tables import InputTable, TableFile, column_key
 from simulator.tables.records import Pruner
 from simulator.workload.formats import DURATIONS, STAMPS
 from simulator.workload.layout import SECONDS_IN, find_layout, header_layouts
@@ -49,7 +49,7 @@ class Scan:
             "workload.trace",
             unpack,
         )
-        self._tables: Iterator[Table] | None = iter(self.file)
+        self._tables: Iterator[InputTable] | None = iter(self.file)
         self._header = next(self._tables)
         self.layout = layout = find_layout(self._header, settings)
         self.clock = TraceClock(layout, unit_is_stated=bool(settings.time_unit))
@@ -102,7 +102,7 @@ class Scan:
                 self.selection.note_groups(table)
                 yield self._columns(table, inputs[inputs > 0], outputs[inputs > 0])
 
-    def _tokens(self, table: Table, ours: str, least: int) -> Floats:
+    def _tokens(self, table: InputTable, ours: str, least: int) -> Floats:
         """A log may lack a count, which gives 0."""
         name, form = self.layout.columns[ours], self.layout.format
         if not form.is_log:
@@ -116,7 +116,7 @@ class Scan:
         table.require(tokens <= MAX_TOKENS, name, f"at most {MAX_TOKENS:,} with its other parts")
         return tokens
 
-    def _columns(self, table: Table, inputs: Floats, outputs: Floats) -> Columns:
+    def _columns(self, table: InputTable, inputs: Floats, outputs: Floats) -> Columns:
         names = self.layout.columns
         columns: Columns = {"input_tokens": inputs.astype(np.int32), "output_tokens": outputs.astype(np.int32)}
         for ours, theirs in names.items():
@@ -144,7 +144,7 @@ class Scan:
         self._derive(table, columns)
         return columns
 
-    def _derive(self, table: Table, columns: Columns) -> None:
+    def _derive(self, table: InputTable, columns: Columns) -> None:
         """Checks the columns that bear on one another, and turns those that we have no place for into ours."""
         names = self.layout.columns
         if "cached_tokens" in columns and self.layout.format.is_log:  # some providers count them apart
@@ -168,7 +168,7 @@ class Scan:
         if not self._keeps_prefixes and "hash_ids" in columns:
             del columns["hash_ids"], columns["block_tokens"]
 
-    def _times(self, table: Table, name: str, columns: Columns) -> Floats:
+    def _times(self, table: InputTable, name: str, columns: Columns) -> Floats:
         if self.clock.unit is None:
             foreign = self.layout.name == "mooncake" and self._prefixes.unusual
             self.clock.start(table, name, "Its hash_ids are not Mooncake's, whose times are in ms" * foreign)
@@ -182,7 +182,7 @@ class Scan:
         self._restarts.watch(table, times)
         return self.clock.rounded(times)
 
-    def _measure(self, table: Table, times: Floats, columns: Columns) -> None:
+    def _measure(self, table: InputTable, times: Floats, columns: Columns) -> None:
         """The measured durations that a log gives as times of day."""
         for stamp, duration in STAMPS.items():
             if (name := self.layout.columns.get(stamp)) and table.has(name):

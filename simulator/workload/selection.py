@@ -11,10 +11,10 @@ import numpy as np
 
 from simulator.errors import InputError, suggest
 from simulator.request import Bools
-from simulator.tables import Table
+from simulator.tables import InputTable
 from simulator.tables.numbers import to_number
 from simulator.workload.formats import GROUPS
-from simulator.workload.layout import Layout
+from simulator.workload.layout import TraceLayout
 
 NO_OUTPUT = "no output"
 _MOST_NAMED = 5  # of a column's values, in a message
@@ -23,7 +23,7 @@ _MOST_NAMED = 5  # of a column's values, in a message
 class Selection:
     """Applies `workload.trace.where` and the format's skips, in one pass over a file."""
 
-    def __init__(self, layout: Layout, where: dict[str, Any]) -> None:
+    def __init__(self, layout: TraceLayout, where: dict[str, Any]) -> None:
         self._layout = layout
         self._wanted = {
             layout.columns.get(name, name) if name in GROUPS else name: values if isinstance(values, list) else [values]
@@ -41,7 +41,7 @@ class Selection:
     def columns(self) -> list[str]:
         return [*self._wanted, *(skip.column for skip in self._layout.format.skips)]
 
-    def of(self, table: Table) -> Table:
+    def of(self, table: InputTable) -> InputTable:
         for column, values in self._wanted.items():
             self._names |= dict.fromkeys(table.names[: max(200 - len(self._names), 0)])
             if table.has(column):
@@ -55,13 +55,13 @@ class Selection:
                 table = self.without(table, _matching(table, column, re.compile(cells, re.I | re.S).fullmatch), reason)
         return table
 
-    def without(self, table: Table, rows: Bools, reason: str) -> Table:
+    def without(self, table: InputTable, rows: Bools, reason: str) -> InputTable:
         if not rows.any():
             return table
         self.skipped[reason] += int(rows.sum())
         return table.where(~rows)
 
-    def note_groups(self, table: Table) -> None:
+    def note_groups(self, table: InputTable) -> None:
         """Takes note of the rows that are kept."""
         for name, values in self._groups.items():
             _remember(values, table.text(self._layout.columns[name]))
@@ -108,7 +108,7 @@ class Selection:
         return InputError(f"{path}: has no requests. {why}")
 
 
-def _matching(table: Table, column: str, test: Callable[..., object]) -> Bools:
+def _matching(table: InputTable, column: str, test: Callable[..., object]) -> Bools:
     cells = table.text(column)
     hits = set(filter(test, set(cells)))
     return np.fromiter(map(hits.__contains__, cells), bool, len(cells))

@@ -8,9 +8,9 @@ from simulator.errors import InputError
 from simulator.request import Bools, Floats
 from simulator.scenario.limits import MAX_SECONDS
 from simulator.scenario.workload import TimeUnit
-from simulator.tables import Table
+from simulator.tables import InputTable
 from simulator.tables.dates import is_mostly_in_order, looks_like_date
-from simulator.workload.layout import SECONDS_IN, Layout, set_unit
+from simulator.workload.layout import SECONDS_IN, TraceLayout, set_unit
 
 UNKNOWN = ("", "NULL", "null", "None", "\\N", "NA", "NaN", "nan", "NaT")  # as databases, R and pandas write no time
 _UNIX_S = 1e9, 4e9  # from 2001 to 2096
@@ -20,7 +20,7 @@ _FAR_S = 1e6  # a trace that starts later than this is on a wall clock
 class TraceClock:
     """Times count from `zero_s`, since a float cannot hold both the date and the microsecond."""
 
-    def __init__(self, layout: Layout, unit_is_stated: bool) -> None:
+    def __init__(self, layout: TraceLayout, unit_is_stated: bool) -> None:
         self._layout, self._unit_is_stated = layout, unit_is_stated
         self.unit: str | None = None  # of the times, or "date"; known once there has been a row
         self._zero = 0.0  # in the file's unit
@@ -30,7 +30,7 @@ class TraceClock:
     def zero_s(self) -> float:
         return self._zero * self._unit_s
 
-    def start(self, table: Table, column: str, doubt: str) -> None:
+    def start(self, table: InputTable, column: str, doubt: str) -> None:
         """Settles the unit and the zero from the first rows. `doubt` is a reason not to take the format's unit."""
         if (given := _given(table, column)).any():
             table = table.where(given)
@@ -59,7 +59,7 @@ class TraceClock:
             return f"It has {self._layout.format.doubt}, nor its whole milliseconds"
         return ""
 
-    def _values(self, table: Table, column: str, optional: bool) -> Floats:
+    def _values(self, table: InputTable, column: str, optional: bool) -> Floats:
         if self.unit != "date":
             low = 0 if self._layout.name == "native" else -inf
             return table.numbers(column, low=low, missing=UNKNOWN if optional else ())
@@ -69,7 +69,7 @@ class TraceClock:
         values[given] = table.where(given).microseconds(column)
         return values
 
-    def read(self, table: Table, column: str, optional: bool = False) -> Floats:
+    def read(self, table: InputTable, column: str, optional: bool = False) -> Floats:
         """Seconds after `zero_s`. If they are `optional`, an empty cell is NaN."""
         return (self._values(table, column, optional) - self._zero) * self._unit_s
 
@@ -77,16 +77,16 @@ class TraceClock:
         """A float resolves a clock that counts from 1970 to a microsecond, and the digits past that are noise."""
         return np.round(times, 9 if abs(self.zero_s) < 1e7 else 6)
 
-    def check_near(self, table: Table, column: str, times: Floats) -> None:
+    def check_near(self, table: InputTable, column: str, times: Floats) -> None:
         wanted = f"within {MAX_SECONDS:,.0f} s of the other rows (its unit is taken as {self.unit})"
         table.require(~(np.abs(times) > 2 * MAX_SECONDS), column, wanted)
 
 
-def _given(table: Table, column: str) -> Bools:
+def _given(table: InputTable, column: str) -> Bools:
     return np.array([cell.strip() not in UNKNOWN for cell in table.cells(column)], dtype=bool)
 
 
-def _unknown_unit(table: Table, column: str, why: str) -> InputError:
+def _unknown_unit(table: InputTable, column: str, why: str) -> InputError:
     cell = table.cells(column)[0].strip()
     return InputError(
         f"{table.path}: {column} holds numbers such as {cell:.30}, in an unknown unit.{why} {set_unit('time_unit')}"
@@ -101,7 +101,7 @@ class Restarts:
         self._last, self._earliest, self._latest = -inf, inf, -inf
         self._longest_s, self._place = 0.0, ""
 
-    def watch(self, table: Table, times: Floats) -> None:
+    def watch(self, table: InputTable, times: Floats) -> None:
         rows = np.flatnonzero(~np.isnan(times))
         if not len(rows):
             return

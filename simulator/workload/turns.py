@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simulator.scenario.limits import MAX_TOKENS
-from simulator.tables import Table
-from simulator.workload.layout import Layout
+from simulator.tables import InputTable
+from simulator.workload.layout import TraceLayout
 
 Columns = dict[str, NDArray[Any]]
 SESSION_COLUMNS = ("session", "follows", "think_s", "history_tokens")
@@ -27,14 +27,14 @@ class Turns:
     In a file with no times at all, `time` is the place in the scenario's arrivals, of which each session takes one.
     """
 
-    def __init__(self, layout: Layout, prompts: Literal["whole", "added"] | None) -> None:
+    def __init__(self, layout: TraceLayout, prompts: Literal["whole", "added"] | None) -> None:
         self._layout, self._prompts = layout, prompts
         self._last: dict[str, tuple[Any, ...]] = {}  # each session's latest `_Turn`
         self._adds = prompts == "added" or (prompts is None and layout.format.added_prompts)
         self._places = 0
         self._grown = 0
 
-    def link(self, table: Table, columns: Columns) -> None:
+    def link(self, table: InputTable, columns: Columns) -> None:
         size, untimed = len(table), not self._layout.time
         if untimed:
             columns["time"] = np.full(size, np.nan)
@@ -54,7 +54,7 @@ class Turns:
         whole = (columns["input_tokens"] // columns["block_tokens"]).astype(np.int64).tolist()
         return [ids[:blocks] for ids, blocks in zip(columns["hash_ids"], whole, strict=True)]
 
-    def _link_each(self, table: Table, columns: Columns) -> None:
+    def _link_each(self, table: InputTable, columns: Columns) -> None:
         times, inputs, outputs = columns["time"], columns["input_tokens"], columns["output_tokens"]
         follows = columns["follows"] = np.zeros(len(table))
         history = columns.setdefault("history_tokens", np.full(len(table), np.nan))
@@ -75,7 +75,7 @@ class Turns:
                     columns["hash_ids"][row] = blocks
             self._last[session] = times[row], int(inputs[row] + outputs[row]), blocks
 
-    def _open(self, table: Table, row: int) -> None:
+    def _open(self, table: InputTable, row: int) -> None:
         if column := self._layout.time:
             table.stop(row, f"{column} is empty, and no earlier row of its session was answered. Give it a time.")
         self._places += 1

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from simulator.calibration.remote.answer import Answer, ServerError
-from simulator.calibration.remote.client import Client
+from simulator.calibration.remote.endpoint import Endpoint
 from simulator.errors import InputError
 from simulator.results.table import Table
 
@@ -31,11 +31,11 @@ class Planned(NamedTuple):
     then: "Planned | None" = None
 
 
-class Session:
-    def __init__(self, client: Client, budget_s: float) -> None:
+class LoadGenerator:
+    def __init__(self, endpoint: Endpoint, budget_s: float) -> None:
         if not (isfinite(budget_s) and 0 < budget_s <= MAX_BUDGET_S):
             raise InputError(f"--budget-s: should be above 0 and at most {MAX_BUDGET_S:,}, not {budget_s:g}.")
-        self.client, self.budget_s = client, budget_s
+        self.endpoint, self.budget_s = endpoint, budget_s
         self.answers: list[Answer] = []  # in the order of sending
         self.ending: Ending = "done"
         self.error: ServerError | None = None  # that stopped it
@@ -57,12 +57,12 @@ class Session:
             self.ending = "error"
         if not self.answers and self.ending != "interrupt":
             why = self.error or f"no answer came within the budget of {self.budget_s:g} s. Raise --budget-s"
-            raise InputError(f"{self.client.url}: {why}. Nothing was measured.")
+            raise InputError(f"{self.endpoint.url}: {why}. Nothing was measured.")
 
     async def _within_budget(self, load: Callable[[], Awaitable[None]]) -> None:
         self._start_s = asyncio.get_running_loop().time()
         async with asyncio.timeout(self.budget_s):
-            await self.client.greet()
+            await self.endpoint.greet()
             watch = asyncio.create_task(self._watch())
             await load()
             watch.cancel()
@@ -82,7 +82,7 @@ class Session:
         while turn and not self.error:
             answer = Answer(turn.input_tokens, turn.output_tokens, self.now_s(), due_s, turn.row)
             self.answers.append(answer)
-            await self.client.stream(answer, self.now_s, started)
+            await self.endpoint.stream(answer, self.now_s, started)
             self._failures = self._failures + 1 if answer.error else 0
             if answer.error and (answer.error.fatal or self._failures >= _FAILURES_IN_A_ROW):
                 self.error = self.error or answer.error
@@ -92,7 +92,7 @@ class Session:
     async def send(self, requests: Sequence[Planned], at_once: int) -> bool:
         """Sends each on time, unless `at_once` others are in flight, and waits for all. Returns whether we kept up.
 
-        After an error that stops the session, it sends no more and lets those in flight finish.
+        After an error that stops the generator, it sends no more and lets those in flight finish.
         """
         start_s, behind_s, room = self.now_s(), self._behind_s, asyncio.Semaphore(at_once)
         async with asyncio.TaskGroup() as group:

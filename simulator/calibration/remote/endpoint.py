@@ -38,7 +38,7 @@ _MOST_BYTES = 2**22  # of a line, or of a reply that is not streamed
 _CONNECT_S = 10
 
 
-class Client:
+class Endpoint:
     """It follows no redirect and no proxy. `greet` comes first."""
 
     def __init__(self, url: str, served_model: str | None, api_key_env: str | None) -> None:
