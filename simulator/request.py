@@ -176,7 +176,7 @@ class Requests:
     user: Ints
     group: Ints
     class_names: tuple[str, ...]
-    user_names: tuple[str, ...] = ()  # a trace's own names for its users, if it has any
+    user_names: dict[int, str] = field(default_factory=dict)  # a trace's own names for its users, by their numbers
     measured: dict[str, Floats] = field(default_factory=dict)  # a real run's `ttft_s` and `latency_s`
     notes: tuple[str, ...] = ()  # what the user should know about how these came to be
     # None where each request is a session of one turn, with one attempt.
@@ -196,6 +196,13 @@ class Requests:
     def rows(self, chosen: Ints) -> "Requests":
         columns: dict[str, Any] = {name: vars(self)[name][chosen] for name in self._arrays()}
         return replace(self, **columns, measured={name: times[chosen] for name, times in self.measured.items()})
+
+    def user_labels(self) -> tuple[Ints, tuple[str, ...]]:
+        """Each request's user as a place among the names. Where no user has a name, their numbers and no names."""
+        if not self.user_names:
+            return self.user, ()
+        numbers, places = np.unique(self.user, return_inverse=True)
+        return places, tuple(self.user_names.get(number, str(number)) for number in numbers.tolist())
 
     def request(self, row: int, number: int, arrival: int) -> Request:
         """What that row asks for, sent at another time."""

@@ -42,8 +42,9 @@ class Simulation:
     ) -> None:
         system = self._system = System(scenario, policy, router, channel, cell_scheduler, cost_model)
         prefixes = any(server.settings.prefix_cache for server in system.servers)
-        given, notes = workload_columns(system.scenario, requests, prefixes)
-        self._source = build_source(system.scenario, given, notes, prefixes)
+        demand = workload_columns(system.scenario, requests, prefixes)
+        self._source = build_source(demand.scenario, demand.columns, demand.notes, prefixes)
+        self._clock_start = demand.clock_start
         self._ledger = Ledger(self._source.expected, tokens)
         self._progress = progress
         self._paused_at = 0
@@ -95,7 +96,9 @@ class Simulation:
         system = self._system
         logs, notes = [server.log for server in system.servers], system.layout.notes + system.population.notes
         sent = system.history.as_predicted(self._source.sent()) if system.history else self._source.sent()
-        return build_result(system.scenario, sent, self._ledger, logs, notes, system.layout.as_data())
+        return build_result(
+            system.scenario, sent, self._ledger, logs, notes, system.layout.as_data(), self._clock_start
+        )
 
 
 def run(

@@ -202,17 +202,41 @@ def test_busy_cells_keep_the_invariants(overrides, cells):
 
 
 @settings(max_examples=10)
-@given(on_any_server(crowded(["fcfs-ad", "edf-sd", "live", "balance"])), busy_cells(), st.floats(0.2, 0.9))
-def test_nothing_depends_on_the_future(tmp_path_factory, overrides, cells, part):
-    """9."""
+@given(
+    on_any_server(crowded(["fcfs-ad", "edf-sd", "live", "balance"])),
+    busy_cells(),
+    st.floats(0.2, 0.9),
+    st.lists(st.sampled_from(["", "3", "mo", "zoe"]), min_size=20, max_size=20),
+    st.lists(st.sampled_from(["", "", "x", "y"]), min_size=20, max_size=20),
+)
+def test_nothing_depends_on_the_future(tmp_path_factory, overrides, cells, part, users, sessions):
+    """9. Nor on the name of a user who has yet to come."""
     folder, asked = tmp_path_factory.mktemp("cut"), build_requests(scenario(overrides))
     columns = asked.arrival_s, asked.input_tokens, asked.output_tokens.clip(max=40), asked.deadline_s
     rows = np.column_stack(columns).clip(max=300)[:20].tolist()
     kept = int(part * len(rows))
     assume(kept > 0)
+    rows = [
+        [*row, user, session] for row, user, session in zip(rows, [*users[:kept], "al", *users], sessions, strict=False)
+    ]
     settings = {key: value for key, value in overrides.items() if key != "workload.arrivals"} | cells
-    whole, cut = (replay(folder, trace, settings, tokens=True) for trace in (rows, rows[:kept]))
+    header = "arrival_s,input_tokens,output_tokens,deadline_s,user,session"
+    whole, cut = (replay(folder, trace, settings, columns=header, tokens=True) for trace in (rows, rows[:kept]))
     cut_s = whole.requests["arrival_s"][kept] - 1e-6
     before, after = (result.tokens[result.tokens["delivered_s"] < cut_s] for result in (whole, cut))
     assert before["id"].tolist() == after["id"].tolist()
     np.testing.assert_allclose(before["delivered_s"], after["delivered_s"], rtol=0, atol=1e-7)
+
+
+@settings(max_examples=15)
+@given(reacting(["fcfs-ad", "edf-sd", "live", "balance"]), RADIOS, st.booleans())
+def test_a_generated_trace_replays_to_the_same_requests(tmp_path_factory, overrides, radio, surges):
+    """With sessions, shared prefixes, retries and errors in the predictions."""
+    surge = {"kind": "surge", "start_s": 0, "duration_s": 1, "factor": 2}
+    changes = {"radio": radio, "workload.clients": None, "events": overrides["events"] + [surge] * surges}
+    loaded, path = scenario(overrides | changes), tmp_path_factory.mktemp("generated") / "trace.csv"
+    trace = simulator.generate_trace(loaded)
+    assume(len(trace))
+    trace.to_csv(path, index=False)
+    replayed = simulator.run(simulator.load(loaded, {"workload.trace.path": path}))
+    pd.testing.assert_frame_equal(replayed.requests, simulator.run(loaded).requests, check_exact=True)

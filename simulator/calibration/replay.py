@@ -36,12 +36,12 @@ class Replay:
 def replay(generator: LoadGenerator, scenario: Scenario, out: Path, say: Say, force: bool = False) -> Replay:
     """Sends the scenario's trace, from its first request. Writes `out` if any was sent, however it ends."""
     assert scenario.workload.trace
-    check_out(out, force, (Path(scenario.workload.trace.path),))
+    check_out(out, force, tuple(map(Path, scenario.workload.trace.paths)))
     given, notes = given_columns(scenario)
     due_s = given["arrival_s"] - given["arrival_s"][0]
     lengths = np.column_stack([given["input_tokens"], given["output_tokens"]])
     if np.isnan(due_s).any() or np.isnan(lengths).any():
-        raise InputError(f"{scenario.workload.trace.path}: a replay needs a time and both lengths for every request.")
+        raise InputError(f"{scenario.workload.trace.source}: a replay needs a time and both lengths for every request.")
     count = int(np.searchsorted(due_s, generator.budget_s))
     inputs, outputs = lengths[:count].sum(axis=0)
     share = f"the first {count:,} of {len(due_s):,}" if count < len(due_s) else f"{count:,}"

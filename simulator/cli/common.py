@@ -23,7 +23,10 @@ ScenarioArgument = Annotated[
         metavar="[SCENARIO]", help="A file or a bundled name. By default edge-cell, or gateway with --trace."
     ),
 ]
-TraceOption = Annotated[str | None, typer.Option("--trace", metavar="FILE", help="Replay this trace as the arrivals.")]
+TraceOption = Annotated[
+    list[str] | None,
+    typer.Option("--trace", metavar="FILE", help="Replay this trace as the arrivals. Repeat it to merge several."),
+]
 SetOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a scenario key. May be repeated."),
@@ -54,15 +57,15 @@ def split_setting(setting: str, option: str = "--set") -> tuple[str, str]:
 
 
 def load_scenario(
-    source: str | None, trace: str | None, settings: list[str] | None, seed: int | None = None
+    source: str | None, traces: list[str] | None, settings: list[str] | None, seed: int | None = None
 ) -> "Scenario":
     from simulator.scenario.loading import load, parse_value
 
-    overrides: dict[str, Any] = {} if trace is None else {"workload.trace.path": trace}
+    overrides: dict[str, Any] = {"workload.trace.path": traces if traces[1:] else traces[0]} if traces else {}
     overrides |= {key: parse_value(value) for key, value in map(split_setting, settings or [])}
     if seed is not None:
         overrides["seed"] = seed
-    return load(source or ("edge-cell" if trace is None else "gateway"), overrides)
+    return load(source or ("gateway" if traces else "edge-cell"), overrides)
 
 
 def print_json(data: Any) -> None:

@@ -24,7 +24,7 @@ ForceOption = Annotated[bool, typer.Option("--force", help="Replace the file if 
 @common.app.command()
 def replay(
     url: UrlArgument,
-    trace: Annotated[str, typer.Option(metavar="FILE", help="The trace or log to send.")],
+    trace: Annotated[list[str], typer.Option(metavar="FILE", help="The trace or log to send. May be repeated.")],
     out: Annotated[Path, typer.Option(metavar="MEASURED.csv", help="Write the measured trace here.")],
     served_model: ServedModelOption = None,
     api_key_env: KeyOption = None,

@@ -18,7 +18,10 @@ _BARE = "arrival_s", "input_tokens", "output_tokens", "session", "think_s", "his
 
 @app.command()
 def info(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A file, or the name of a bundled or fetched trace.")],
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="Files, or names of bundled or fetched traces, to merge."),
+    ],
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Set a key of workload.trace. May be repeated."),
@@ -29,7 +32,7 @@ def info(
     from simulator.scenario.loading import parse_value
     from simulator.workload.info import describe_info, trace_info
 
-    found = trace_info(file, {key: parse_value(value) for key, value in map(common.split_setting, settings or [])})
+    found = trace_info(files, {key: parse_value(value) for key, value in map(common.split_setting, settings or [])})
     if as_json:
         common.print_json(found)
     else:

@@ -25,7 +25,7 @@ _PREPARED = 256  # journeys that look their users up together, which is much fas
 _LONGEST_BACKOFF_S = 8.0  # as in OpenAI's and Anthropic's Python libraries, which also take up to a quarter off
 _NANOSECOND = ticks(1e-9)  # a trace holds times to this
 _MOST_AT_ONE_INSTANT = 1000  # requests of one client
-_SENT_BEFORE_PROJECTING = 100_000
+_SENT_BEFORE_PROJECTING = 1000  # besides two for each client, who all start at once
 
 Begin = Callable[[list[Request]], list[Journey]]
 
@@ -101,6 +101,7 @@ class Users:
         self.jitter = Draws(scenario.seed, "backoff")
         self._closing = ticks(self._clients.duration_s) if self._clients and self._clients.duration_s else NEVER
         self._rows, self._attempts, self._arrivals_s = array("q"), array("q"), array("d")  # of each request sent
+        self._projects_from = _SENT_BEFORE_PROJECTING + 2 * (self._clients.count if self._clients else 0)
         self._unsent = 0  # turns of sessions that were given up
         self.open_tasks = 1  # under way or about to be. This one stands for those with a time of their own.
 
@@ -135,7 +136,7 @@ class Users:
     def send(self, block: _Block, row: int, attempt: int) -> Journey:
         """Numbers an attempt, and returns its journey, which has yet to start."""
         number, now, tasks = len(self._rows), int(self.env.now), block.tasks
-        if number >= _SENT_BEFORE_PROJECTING and self.expected >= MAX_REQUESTS * (1 + (number < MAX_REQUESTS)):
+        if number >= self._projects_from and self._would_pass_the_limit(number):
             raise InputError(
                 f"workload: with its turns and retries it has sent {number:,} requests by {now / SECOND:g} s, and "
                 f"would pass the limit of {MAX_REQUESTS:,}. Shorten it, or lower retries or workload.clients.count."
@@ -148,6 +149,10 @@ class Users:
         if self._prefixes:
             request.prefix = tasks.prefix(row)
         return self._begin([request])[0]
+
+    def _would_pass_the_limit(self, sent: int) -> bool:
+        """The fewer requests that a projection rests on, the further past the limit it has to be."""
+        return sent >= MAX_REQUESTS or self.expected >= MAX_REQUESTS * max(2, 100 * self._projects_from / sent)
 
     def later(self, wait_s: float, call: Callable[[], None]) -> None:
         call_at(self.env, next_multiple(int(self.env.now) + ticks(wait_s), _NANOSECOND), call)

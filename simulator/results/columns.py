@@ -28,10 +28,11 @@ def requests_table(
     requests: Requests, records: dict[str, Floats], servers: Sequence[ServerLog], cells: tuple[str, ...]
 ) -> Table:
     started, ids, zeros = records["batch"] >= 0, np.arange(len(requests)), np.zeros(len(requests), np.int64)
+    user, user_names = requests.user_labels()
     columns = {
         "id": ids,
         "class": requests.group,
-        "user": requests.user,
+        "user": user,
         "server": records["server"].astype(np.int16),
         "arrival_s": requests.arrival_s,
         "input_tokens": requests.input_tokens,
@@ -68,7 +69,7 @@ def requests_table(
         columns |= {name: records[name] for name in (*ROUND_COLUMNS, "lost_drafting_s")}
         columns["mode"][~np.isnan(records["rounds"])] = len(LABELS["mode"])
         labels["mode"] += ("device",)
-    return Table(columns, labels | ({"user": requests.user_names} if requests.user_names else {}))
+    return Table(columns, labels | ({"user": user_names} if user_names else {}))
 
 
 def epochs_table(servers: Sequence[ServerLog]) -> Table:

@@ -84,6 +84,7 @@ def build_result(
     servers: Sequence[ServerLog],
     notes: Sequence[str] = (),
     network: dict[str, Any] | None = None,
+    clock_start: str | None = None,
 ) -> Result:
     analysis, limits, records = scenario.analysis, Limits.of(scenario, requests), ledger.close(len(requests))
     if requests.session is not None:  # time alone and load are net of what a prefix cache saved
@@ -109,6 +110,7 @@ def build_result(
         "assumed": assumed(scenario, requests, servers) | {"trust": f"{level}: {reason}"},
         **figures(counted, series, episodes, limits.bind(requests), analysis.warmup_s),
         "tasks": task_figures(table, warm),
+        "clock_start": clock_start,
         "window_s": window_s,
         "warmup_requests": warm,
         "gpu_estimated": any(server.machine.estimated for server in servers),

@@ -11,8 +11,8 @@ from simulator.results.intervals import mean_open, merged
 from simulator.results.records import ServerLog
 from simulator.results.table import Table
 from simulator.scenario.events import Event, Outage
+from simulator.scenario.limits import MAX_WINDOWS as MAX_WINDOWS
 
-MAX_WINDOWS = 1_000_000
 MAX_CLASS_COLUMNS = 20
 GPU_COLUMNS = ("ad_share", "sd_share", "memory_bytes", "busy_share", "up_share", "kv_bytes", "kv_capacity_bytes")
 

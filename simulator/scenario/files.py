@@ -27,8 +27,8 @@ _PATH_KEYS = (
 )
 
 
-def path_slots(data: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]]:
-    """Each place in a scenario's data that may hold a path: its dotted key, its table and its name there."""
+def path_slots(data: dict[str, Any]) -> Iterator[tuple[str, Any, str | int]]:
+    """Each place in a scenario's data that may hold a path: its dotted key, its table or list, and its place there."""
     for key in _PATH_KEYS:
         *parents, name = key.split(".")
         tables: list[Any] = [data]
@@ -36,7 +36,11 @@ def path_slots(data: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any], str]
             found = [table.get(parent) for table in tables]
             found = [item for entry in found for item in (entry if isinstance(entry, list) else [entry])]
             tables = [table for table in found if isinstance(table, dict)]
-        yield from ((key, table, name) for table in tables if isinstance(table.get(name), str))
+        for table in tables:
+            if isinstance(value := table.get(name), str):
+                yield key, table, name
+            elif isinstance(value, list) and key == "workload.trace.path":
+                yield from ((key, value, place) for place, path in enumerate(value) if isinstance(path, str))
 
 
 def anchor(data: dict[str, Any], folder: Path) -> None:

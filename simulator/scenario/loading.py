@@ -12,7 +12,7 @@ import tomli_w
 
 from simulator.bundled import bundled
 from simulator.errors import InputError, suggest
-from simulator.scenario.files import anchor, check_files, hashes, path_slots
+from simulator.scenario.files import anchor, check_files, hashes
 from simulator.scenario.origin import read_origin
 from simulator.scenario.schema import Scenario
 from simulator.scenario.workload import label_key
@@ -21,6 +21,7 @@ from simulator.validation import MAX_NESTING, check_nesting, parse_toml, read_to
 
 _VERSION = 1
 _EXCLUSIVE = {"workload.trace.speed": "rate_per_s", "workload.trace.rate_per_s": "speed"}
+_EXCLUSIVE |= {"workload.trace.start": "start_s", "workload.trace.start_s": "start"}
 
 
 def load(
@@ -89,14 +90,22 @@ def _forget_spent_window(data: dict[str, Any], new: Any) -> None:
     """Our own record of a replay has the window, pace and units in it, so they must not be applied to it again."""
 
     def is_record(path: Any) -> bool:
+        if isinstance(path, list | tuple):
+            return all(map(is_record, path))
         if not isinstance(path, str | os.PathLike) or not os.path.isfile(path):
             return False
         header = next(iter(TableFile(Path(path), [["arrival_s"]])))
         return header.has("arrival_s", "deadline_per_token_s") or header.has("arrival_s", "outcome", "miss_cause")
 
-    for key, table, _ in path_slots(data):
-        if key == "workload.trace.path" and len(table) > 1 and is_record(new) and not is_record(table["path"]):
-            table.clear()
+    trace = data["workload"].get("trace") if isinstance(data.get("workload"), dict) else None
+    if (
+        isinstance(trace, dict)
+        and len(trace) > 1
+        and "path" in trace
+        and is_record(new)
+        and not is_record(trace["path"])
+    ):
+        trace.clear()
 
 
 def find_scenario(source: str | os.PathLike[str]) -> Path:

@@ -1,10 +1,11 @@
 """The scenario's `workload` and `prediction` tables."""
 
 import unicodedata
+from datetime import date, time
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from simulator.scenario.drafting import DeviceChoice
 from simulator.scenario.limits import (
@@ -18,6 +19,7 @@ from simulator.scenario.limits import (
     MAX_SECONDS,
     MAX_SPEED,
     MAX_TOKENS,
+    MAX_TRACE_FILES,
     MAX_TURNS,
     MAX_USERS,
 )
@@ -29,6 +31,7 @@ _Point = Annotated[list[NonNegative], Field(min_length=2, max_length=2)]
 _Points = Annotated[list[_Point], Field(min_length=1, max_length=MAX_RATE_POINTS)]
 _Rate = Annotated[float, Field(gt=0, le=MAX_RATE_PER_S)]
 _Seconds = Annotated[Quantity, within(0, MAX_SECONDS)]
+_Path = Annotated[str, Field(min_length=1)]
 _Chance = Annotated[float, Field(ge=0, le=1)]
 _Tokens = Annotated[Quantity, within(1, MAX_TOKENS)]
 
@@ -110,11 +113,21 @@ def _conditions(where: dict[str, Any], above: str = "") -> dict[str, Any]:
     return flat
 
 
+def _as_text(moment: Any) -> Any:
+    """TOML has types of its own for a date or a time with no quotes."""
+    return moment.isoformat() if isinstance(moment, date | time) else moment
+
+
 class TraceSettings(Section):
-    path: str = Field(min_length=1)
+    path: Annotated[
+        Annotated[_Path, Tag("(one)")]
+        | Annotated[list[_Path], Field(min_length=1, max_length=MAX_TRACE_FILES), Tag("(several)")],
+        Discriminator(lambda path: "(several)" if isinstance(path, list) else "(one)"),
+    ]
     speed: float | None = Field(None, ge=1 / MAX_SPEED, le=MAX_SPEED)
     rate_per_s: _Rate | None = None
     start_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
+    start: Annotated[str, BeforeValidator(_as_text)] | None = None  # a date and time, or a time of day
     duration_s: float | None = Field(None, gt=0, le=MAX_SECONDS)
     max_requests: Count | None = Field(None, le=MAX_REQUESTS)
     columns: TraceColumns | None = None
@@ -128,10 +141,21 @@ class TraceSettings(Section):
     block_tokens: Count | None = Field(None, le=MAX_TOKENS)
 
     @model_validator(mode="after")
-    def _one_pace(self) -> Self:
+    def _one_pace_and_start(self) -> Self:
         if self.speed is not None and self.rate_per_s is not None:
             raise ValueError("speed and rate_per_s both set the pace; keep one")
+        if self.start is not None and self.start_s:
+            raise ValueError("start and start_s both say where the window opens; keep one")
         return self
+
+    @property
+    def paths(self) -> list[str]:
+        return self.path if isinstance(self.path, list) else [self.path]
+
+    @property
+    def source(self) -> str:
+        """Its file or files, for a message."""
+        return self.paths[0] + f" and {len(self.paths) - 1:,} more" * (len(self.paths) > 1)
 
 
 def label_key(name: str) -> str:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, tzinfo
 from functools import partial
 from itertools import compress, repeat, takewhile
 from math import fsum, nan
@@ -49,7 +49,7 @@ class TableFile:
         self._decimal, self._order, self._keys_in = decimal, order, keys_in
         self._marks: dict[str, str | None] = {}
         self._orders: dict[str, DateOrder | None] = {}
-        self.zoned: dict[str, bool] = {}  # by column, whether its first date has a time zone
+        self.zones: dict[str, tzinfo | None] = {}  # by column, that of its first date
 
     def chunks(self) -> Iterator[Rows]:
         if magic(self.path) == b"PAR1":
@@ -230,13 +230,17 @@ class InputTable:
             )
         except ValueError:
             dates = self._spelt_dates(column, cells, spelling)
-        zoned = bool(dates) and self._file.zoned.setdefault(column, dates[0].tzinfo is not None)
+        zoned = bool(dates) and self._file.zones.setdefault(column, dates[0].tzinfo) is not None
         try:
             return microseconds(dates, zoned)
         except TypeError:
             row = next(row for row, date in enumerate(dates) if (date.tzinfo is not None) != zoned)
             fault = "has no time zone, and earlier rows have one" if zoned else "has a time zone, and earlier rows none"
             self.stop(row, f"{column} '{cells[row]}' {fault}. Give a zone to all or to none.")
+
+    def zone(self, column: str) -> tzinfo | None:
+        """That of the column's first date, once it has been read."""
+        return self._file.zones.get(column)
 
     def _spelt_dates(self, column: str, cells: list[str], spelling: str | None) -> list[datetime]:
         order = self._file.order_of(column)

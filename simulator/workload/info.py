@@ -1,8 +1,8 @@
 """What is in a trace: its format, totals, rate over time and lengths."""
 
 import os
-from collections.abc import Mapping
-from itertools import takewhile
+from collections.abc import Mapping, Sequence
+from itertools import filterfalse, takewhile
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -24,10 +24,14 @@ _MOST_WINDOWS = 16
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
 
-def trace_info(path: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """What `trace info --json` prints, for a file or a trace's name. `options` are keys of `workload.trace`."""
-    if not os.path.exists(found := locate_trace(os.fspath(path), Path.cwd())):
-        raise InputError(missing_trace(found))
+def trace_info(
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]], options: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """What `trace info --json` prints, for a file, a trace's name or a list. `options` are keys of `workload.trace`."""
+    paths = [path] if isinstance(path, str | os.PathLike) else path
+    found = [locate_trace(os.fspath(each), Path.cwd()) for each in paths]
+    if missing := next(filterfalse(os.path.exists, found), None):
+        raise InputError(missing_trace(missing))
     keys = {f"workload.trace.{key.removeprefix('workload.trace.')}": value for key, value in (options or {}).items()}
     settings = load(Scenario(), {"workload.trace.path": found} | keys).workload.trace
     assert settings
@@ -49,8 +53,9 @@ def trace_info(path: str | os.PathLike[str], options: Mapping[str, Any] | None =
             for name, values in sorted(columns.items(), reverse=True)
             if name.startswith("measured_") and (known := ~np.isnan(values)).any()
         },
-        "columns": trace.read,
-        "unread_columns": trace.unread,
+        "clock_start": trace.clock_start,
+        "columns": {ours: theirs for scan in reversed(trace.scans) for ours, theirs in scan.read.items()},
+        "unread_columns": list(dict.fromkeys(name for scan in trace.scans for name in scan.unread)),
         "notes": trace.notes,
     }
 
@@ -123,6 +128,7 @@ def describe_info(info: Mapping[str, Any]) -> str:
     facts = {
         "format": info["format"],
         "times": times,
+        "second 0": info["clock_start"],
         "read": ", ".join(
             theirs if theirs == ours else f"{theirs} as {ours}" for ours, theirs in info["columns"].items()
         ),

@@ -1,6 +1,7 @@
 """Each request's class and user: the trace's where it names them, and otherwise drawn."""
 
 import re
+import zlib
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def assign_classes(
     if labels is None:
         return classes, drawn
     places = {label_key(kind.name): place for place, kind in enumerate(classes)} | {"": -1}
-    names = sorted(set(labels))
+    names = list(dict.fromkeys(labels))  # in order of arrival, so that a later class moves no earlier one
     extra: list[RequestClass] = []
     for name in names:
         if label_key(name) not in places:
@@ -36,20 +37,28 @@ def assign_classes(
     return classes + extra, np.where(group < 0, drawn, group)
 
 
-def assign_users(users: int, labels: NDArray[Any] | None, draws: Floats) -> tuple[tuple[str, ...], Ints]:
-    """The users' names, or none if they go by number, and each request's user."""
+def assign_users(users: int, labels: NDArray[Any] | None, draws: Floats) -> tuple[dict[int, str], Ints]:
+    """The names of the users who have one, by their numbers, and each request's user."""
     drawn = (draws * users).astype(np.int64)
     if labels is None:
-        return (), drawn
-    names = set(labels) - {""}
-    numbers = {name: int(match[1]) for name in names if (match := re.fullmatch(r"(0|[1-9]\d{0,8})(\.0*)?", name))}
-    if len(numbers) == len(names) and max(numbers.values(), default=0) < MAX_USERS:
-        user = _looked_up(labels, numbers | {"": -1})
-        return (), np.where(user < 0, drawn, user)
-    labels = labels.copy()
-    labels[labels == ""] = drawn[labels == ""].astype(str).astype(object)
-    ordered = tuple(sorted(set(labels)))
-    return ordered, _looked_up(labels, {name: number for number, name in enumerate(ordered)})
+        return {}, drawn
+    names, numbers = dict[int, str](), {"": -1}
+    for name in filter(None, dict.fromkeys(labels)):
+        number = user_number(name)
+        if number >= MAX_USERS:
+            while number in names:  # of two names with one checksum, the later gives way
+                number += 1
+            names[number] = name
+        numbers[name] = number
+    user = _looked_up(labels, numbers)
+    return names, np.where(user < 0, drawn, user)
+
+
+def user_number(name: str) -> int:
+    """A user's place and channel follow from this number, so it depends on the name alone, and not on who else came."""
+    if (match := re.fullmatch(r"(0|[1-9]\d{0,8})(\.0*)?", name)) and int(match[1]) < MAX_USERS:
+        return int(match[1])
+    return MAX_USERS + zlib.crc32(name.encode(errors="backslashreplace"))
 
 
 def _looked_up(labels: NDArray[Any], numbers: dict[str, int]) -> Ints:

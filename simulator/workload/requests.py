@@ -1,25 +1,26 @@
 """A scenario's requests: what its trace gives, with the rest drawn from its classes."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from simulator.errors import InputError
 from simulator.hardware.speculation import even_acceptance
-from simulator.request import Floats, Ints, Requests
+from simulator.request import Floats, Requests
 from simulator.scenario.limits import MAX_ATTACHMENT_BYTES, MAX_SECONDS, MAX_TOKENS
-from simulator.scenario.quantity import draw, lognormal_factors
+from simulator.scenario.quantity import lognormal_factors
 from simulator.scenario.schema import Scenario
-from simulator.scenario.workload import Arrivals, RequestClass
+from simulator.scenario.workload import Arrivals, Clients
 from simulator.streams import stream
 from simulator.workload.arrivals import arrival_times, expected_count
+from simulator.workload.draws import RequestDraws, rows_by_number
 from simulator.workload.frame import frame_columns
 from simulator.workload.labels import assign_classes, assign_users
 from simulator.workload.scan import Columns
+from simulator.workload.size import check_expected_requests, check_windows
 from simulator.workload.surges import surges, with_surges
-from simulator.workload.trace import read_trace
+from simulator.workload.trace import read_trace, without_measured
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -35,103 +36,84 @@ _RANGES = {
 }
 
 
+class Demand(NamedTuple):
+    """What a run is to be sent."""
+
+    scenario: Scenario  # with `workload.clients` filled in, if the trace was recorded as a closed loop
+    columns: Columns | None  # None for clients with no trace
+    notes: list[str]
+    clock_start: str | None = None  # the date and time of second 0, if the trace has dates
+
+
 def build_requests(scenario: Scenario) -> Requests:
     return complete(scenario, *given_columns(scenario))
 
 
-def workload_columns(
-    scenario: Scenario, frame: "pd.DataFrame | None", prefixes: bool
-) -> tuple[Columns | None, list[str]]:
+def workload_columns(scenario: Scenario, frame: "pd.DataFrame | None", prefixes: bool) -> Demand:
     """As `given_columns`, for a run. Clients take only the rows of a trace or a `frame`, and may have none."""
     workload = scenario.workload
-    if workload.clients and (found := surges(scenario)):
-        raise InputError(f"events[{found[0][0]}]: a surge adds arrivals, and workload.clients has none. Keep one.")
     if frame is not None:
         columns, notes = frame_columns(frame)
-        return with_surges(columns, scenario, notes, from_trace=True), notes
-    if not workload.clients:
-        return given_columns(scenario, prefixes)
-    if not workload.trace:
-        return None, []
-    trace = read_trace(workload.trace, prefixes=prefixes)
-    no_times = {"arrival_s": np.zeros(len(trace.columns["input_tokens"]))}
-    return trace.columns | no_times, [*trace.notes, "The clients send the trace's rows in turn, whatever their times."]
+        demand = Demand(scenario, with_surges(columns, scenario, notes, from_trace=True), notes)
+    elif not workload.clients:
+        demand = _timed_demand(scenario, prefixes)
+    elif workload.trace:
+        trace = read_trace(workload.trace, prefixes=prefixes)
+        columns = trace.columns | {"arrival_s": np.zeros(len(trace.columns["input_tokens"]))}
+        demand = Demand(
+            scenario, columns, [*trace.notes, "The clients send the trace's rows in turn, whatever their times."]
+        )
+    else:
+        demand = Demand(scenario, None, [])
+    if demand.scenario.workload.clients and (found := surges(scenario)):
+        raise InputError(
+            f"events[{found[0][0]}]: a surge adds arrivals, and a closed loop of clients has none. Keep one."
+        )
+    if workload.clients:
+        check_windows(scenario, 0 if demand.columns or workload.clients.requests else workload.clients.duration_s or 0)
+        return demand._replace(columns=demand.columns and without_measured(demand.columns))
+    check_windows(scenario, demand.columns["arrival_s"].max(initial=0) if demand.columns else 0)
+    return demand
 
 
 def given_columns(scenario: Scenario, prefixes: bool = True) -> tuple[Columns, list[str]]:
     """The arrival times, surges included, with whatever else the trace says of each request. And notes on them."""
+    _, columns, notes, _ = _timed_demand(scenario, prefixes)
+    assert columns is not None
+    return columns, notes
+
+
+def _timed_demand(scenario: Scenario, prefixes: bool) -> Demand:
     workload = scenario.workload
     if workload.trace is None:
+        check_expected_requests(scenario)
         notes: list[str] = []
-        return with_surges({"arrival_s": _usual_times(scenario)}, scenario, notes, from_trace=False), notes
+        return Demand(scenario, with_surges({"arrival_s": _times(scenario)}, scenario, notes, from_trace=False), notes)
 
-    trace = read_trace(workload.trace, partial(_usual_times, scenario), prefixes=prefixes)
+    trace = read_trace(workload.trace, partial(_times, scenario), prefixes=prefixes)
     columns, notes = trace.columns, trace.notes
+    if trace.clients:
+        closed = workload.model_copy(update={"clients": Clients(count=trace.clients)})
+        return Demand(scenario.model_copy(update={"workload": closed}), columns, notes)
     if trace.format == "native" and expected_count(workload.arrivals) < 2 * len(columns["arrival_s"]) + 10_000:
-        own = with_surges({"arrival_s": _usual_times(scenario)}, scenario, [], from_trace=False)
-        if np.array_equal(own["arrival_s"], columns["arrival_s"]):
-            return own | columns, notes  # a record of this very scenario, surges and all
+        own = with_surges({"arrival_s": _times(scenario)}, scenario, [], from_trace=False)
+        timed_s = columns["arrival_s"][columns["follows"] == 0] if "follows" in columns else columns["arrival_s"]
+        if np.array_equal(own["arrival_s"], timed_s):  # a record of this very scenario, surges and all
+            return Demand(scenario, columns if "follows" in columns else own | columns, notes)
     if trace.time_unit and workload.arrivals != Arrivals():
         notes.append(
             "The trace has its own times, so workload.arrivals is not used. "
             "To change the load, set workload.trace.speed or rate_per_s."
         )
     if "surge" not in columns:
-        return with_surges(columns, scenario, notes, from_trace=True), notes
-    if surges(scenario):
+        columns = with_surges(columns, scenario, notes, from_trace=True)
+    elif surges(scenario):
         notes.append("The trace's surge column says that its surges are in it, so the scenario's add nothing.")
-    return columns, notes
+    return Demand(scenario, columns, notes, trace.clock_start)
 
 
-def _usual_times(scenario: Scenario) -> Floats:
-    return arrival_times(scenario.workload.arrivals, stream(scenario.seed, "arrivals"))
-
-
-class _Draws:
-    """Draws for each request. Each surge has streams of its own, so that it moves no other request's draws."""
-
-    def __init__(self, seed: int, columns: Columns) -> None:
-        self._seed, self.count = seed, len(columns["arrival_s"])
-        self._surge = np.nan_to_num(columns["surge"]).astype(np.int64) if "surge" in columns else None
-
-    def each(
-        self, name: str, make: Callable[[np.random.Generator, int], Floats], *keys: int, rows: Ints | None = None
-    ) -> Floats:
-        """A value for each of `rows`, by default all, from the stream of that `name` and `keys`."""
-        count = self.count if rows is None else len(rows)
-        values = make(stream(self._seed, name, *keys), count)
-        if self._surge is not None:
-            surge = self._surge if rows is None else self._surge[rows]
-            values[surge == 0] = values[: (surge == 0).sum()].copy()
-            for number, members in _groups(surge):
-                if number:
-                    values[members] = make(stream(self._seed, f"surge's {name}", number, *keys), len(members))
-        return values
-
-
-def _groups(numbers: Ints) -> list[tuple[int, Ints]]:
-    """Each number that occurs, and where."""
-    order = np.argsort(numbers, kind="stable")
-    parts = np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1)
-    return [(int(numbers[part[0]]), part) for part in parts if len(part)]
-
-
-def draws_by_class(
-    seed: int, given: Columns, classes: list[RequestClass], group: Ints, key: str, whole: bool = False
-) -> Floats:
-    """Each request's value of one of its class's quantities."""
-    return _by_class(_Draws(seed, given), classes, _groups(group), key, whole)
-
-
-def _by_class(
-    draws: _Draws, classes: list[RequestClass], members: list[tuple[int, Ints]], key: str, whole: bool
-) -> Floats:
-    """NaN where the class sets none."""
-    values = np.full(draws.count, np.nan)
-    for index, rows in members:
-        if (quantity := getattr(classes[index], key)) is not None:
-            values[rows] = draws.each(key, partial(draw, quantity, whole=whole), index, rows=rows)
-    return values
+def _times(scenario: Scenario, arrivals: Arrivals | None = None) -> Floats:
+    return arrival_times(arrivals or scenario.workload.arrivals, stream(scenario.seed, "arrivals"))
 
 
 def _limited(values: Floats, what: str, low: float, high: float, notes: list[str]) -> Floats:
@@ -144,15 +126,15 @@ def _limited(values: Floats, what: str, low: float, high: float, notes: list[str
 
 def complete(scenario: Scenario, given: Columns, notes: list[str]) -> Requests:
     """The requests, with all that `given` leaves open drawn from their classes."""
-    draws, notes = _Draws(scenario.seed, given), list(notes)
+    draws, notes = RequestDraws(scenario.seed, given), list(notes)
     uniform = np.random.Generator.random
     classes, group = assign_classes(scenario.workload.classes, given.get("class"), draws.each("class", uniform), notes)
     user_names, user = assign_users(scenario.radio.users, given.get("user"), draws.each("user", uniform))
-    members = _groups(group)
+    members = rows_by_number(group)
     nothing = np.full(draws.count, np.nan)
 
     def drawn(key: str) -> Floats:
-        return _by_class(draws, classes, members, key, _RANGES[key][2])
+        return draws.by_class(classes, members, key, _RANGES[key][2])
 
     def value(key: str) -> Floats:
         own = given.get(key, nothing)

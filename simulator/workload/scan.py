@@ -39,10 +39,10 @@ class Scan:
     optional columns that others have.
     """
 
-    def __init__(self, settings: TraceSettings, prefixes: bool = True) -> None:
+    def __init__(self, path: Path, settings: TraceSettings, prefixes: bool = True) -> None:
         self._settings, self._keeps_prefixes = settings, prefixes
         self.file = TableFile(
-            Path(settings.path),
+            path,
             header_layouts(settings),
             settings.decimal,
             settings.date_order,
@@ -77,7 +77,13 @@ class Scan:
         ]
 
     def notes(self) -> list[str]:
-        notes = [*self._restarts.notes(), *self.selection.notes(), *self._prefixes.notes, *self._turns.notes()]
+        notes = [
+            *self.layout.notes,
+            *self._restarts.notes(),
+            *self.selection.notes(),
+            *self._prefixes.notes,
+            *self._turns.notes(),
+        ]
         if "images" in self._present:
             size = self._settings.image_bytes
             notes.append(f"Each image is assumed to be {size:,} bytes; see workload.trace.image_bytes.")

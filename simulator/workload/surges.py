@@ -9,8 +9,8 @@ from simulator.scenario.workload import label_key
 from simulator.streams import stream
 from simulator.workload.arrivals import arrival_times, check_count, expected_count
 from simulator.workload.scan import Columns
-from simulator.workload.trace import blank
 from simulator.workload.turns import SESSION_COLUMNS
+from simulator.workload.window import blank
 
 _LENGTHS = ("input_tokens", "output_tokens", "cached_tokens")
 _NOT_COPIED = (*SESSION_COLUMNS, "hash_ids")  # an extra request is no turn of a session, nor a repeat of a prompt
@@ -36,8 +36,7 @@ def with_surges(usual: Columns, scenario: Scenario, notes: list[str], from_trace
             raise InputError(f"events[{place}].class: no class is named '{surge.request_class}'. {hint}")
         first, stop = np.searchsorted(usual["arrival_s"], [surge.start_s, surge.end_s])
         during = stop - first if from_trace else expected_count(workload.arrivals, surge.start_s, surge.end_s)
-        total += during * (surge.factor - 1)
-        check_count(total, f"events[{place}]", "Lower its factor or duration_s.")
+        check_count(total := total + during * (surge.factor - 1), f"events[{place}]", "Lower its factor or duration_s.")
         if not during:
             notes.append(f"The surge at {surge.start_s:g} s adds nothing, since no request arrives while it lasts.")
 

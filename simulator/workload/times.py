@@ -1,5 +1,6 @@
 """A trace's times as seconds, and what casts doubt on them."""
 
+from datetime import UTC, datetime, timedelta, tzinfo
 from math import inf
 
 import numpy as np
@@ -14,6 +15,7 @@ from simulator.workload.layout import SECONDS_IN, TraceLayout, set_unit
 
 UNKNOWN = ("", "NULL", "null", "None", "\\N", "NA", "NaN", "nan", "NaT")  # as databases, R and pandas write no time
 _UNIX_S = 1e9, 4e9  # from 2001 to 2096
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FAR_S = 1e6  # a trace that starts later than this is on a wall clock
 
 
@@ -25,10 +27,24 @@ class TraceClock:
         self.unit: str | None = None  # of the times, or "date"; known once there has been a row
         self._zero = 0.0  # in the file's unit
         self._unit_s = 1.0
+        self._zone: tzinfo | None = UTC
 
     @property
     def zero_s(self) -> float:
         return self._zero * self._unit_s
+
+    @property
+    def has_dates(self) -> bool:
+        """Unix times count too."""
+        return self.unit == "date" or _UNIX_S[0] <= self.zero_s < _UNIX_S[1]
+
+    def date_at(self, seconds: float) -> datetime:
+        """The date and time that many seconds after `zero_s`, in the zone of the file's first row."""
+        since = timedelta(microseconds=round(self._zero * (self._unit_s * 1e6)) + round(seconds * 1e6))
+        return datetime(1970, 1, 1) + since if self._zone is None else (_EPOCH + since).astimezone(self._zone)
+
+    def seconds_at(self, date: datetime) -> float:
+        return (date - self.date_at(0)).total_seconds()
 
     def start(self, table: InputTable, column: str, doubt: str) -> None:
         """Settles the unit and the zero from the first rows. `doubt` is a reason not to take the format's unit."""
@@ -42,7 +58,9 @@ class TraceClock:
         else:
             raise _unknown_unit(table, column, "")
         values = self._values(table, column, optional=False)
-        if unit and self.unit == unit:
+        if self.unit == "date":
+            self._zone = table.zone(column)
+        elif unit:
             table.check_unrounded(column, values, self._unit_s)
             if not self._unit_is_stated and (doubt := doubt or self._doubt(values, unit)):
                 raise _unknown_unit(table, column, f" {doubt}.")

@@ -1,19 +1,25 @@
 """A window of a trace, in arrival order and at the pace that was asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import repeat
+from datetime import timedelta
+from itertools import chain
 from math import inf
+from pathlib import Path
 
 import numpy as np
 
 from simulator.errors import InputError
-from simulator.request import Bools, Floats
+from simulator.request import Floats
 from simulator.scenario.limits import MAX_REQUESTS, MAX_SECONDS
-from simulator.scenario.workload import TraceSettings
+from simulator.scenario.workload import Arrivals, TraceSettings
+from simulator.workload.origins import find_origins, no_dates
 from simulator.workload.prefixes import tuples
-from simulator.workload.scan import LABELS, TEXTS, Columns, Scan
+from simulator.workload.scan import Columns, Scan
 from simulator.workload.turns import has_short_turns, number_sessions
+from simulator.workload.window import TraceWindow, joined, too_long
+
+ArrivalTimes = Callable[[Arrivals | None], Floats]  # at the given rate, or else at the scenario's
 
 
 @dataclass(frozen=True)
@@ -26,46 +32,61 @@ class Trace:
     """
 
     columns: Columns
-    format: str
-    time_unit: str | None  # of the file's times, or "date"; None if it has none
-    skipped: int  # the file's rows that are not answered requests
-    read: dict[str, str]  # the file's columns, by our names
-    unread: list[str]
+    scans: list[Scan]  # of each file
     notes: list[str]
+    clock_start: str | None = None  # the date and time of second 0, in ISO 8601
+    clients: int | None = None  # of the closed loop that the rows were sent in, if they have no times
+
+    @property
+    def format(self) -> str:
+        return ", ".join(dict.fromkeys(scan.layout.name for scan in self.scans))
+
+    @property
+    def time_unit(self) -> str | None:
+        """Of the files' times, or "date". None if they have none."""
+        return ", ".join(dict.fromkeys(scan.clock.unit for scan in self.scans if scan.clock.unit)) or None
+
+    @property
+    def skipped(self) -> int:
+        """The files' rows that are not answered requests."""
+        return sum(scan.selection.skipped.total() for scan in self.scans)
 
 
 def read_trace(
-    settings: TraceSettings,
-    arrivals: Callable[[], Floats] | None = None,
-    limit: int = MAX_REQUESTS,
-    prefixes: bool = True,
+    settings: TraceSettings, arrivals: ArrivalTimes | None = None, limit: int = MAX_REQUESTS, prefixes: bool = True
 ) -> Trace:
     """Reads a window of at most `limit` requests. A file with no times takes those of `arrivals`, if it is given.
 
     Without `prefixes`, `hash_ids` are left out, which saves their memory.
     """
-    scan = Scan(settings, prefixes)
-    notes = list(scan.layout.notes)
-    whole = not (settings.start_s or settings.duration_s or settings.max_requests or settings.where)
-    if whole and (scan.layout.time or not arrivals) and scan.file.is_longer_than(limit):
-        raise _too_long(settings, limit)
-    if scan.layout.time:
-        columns = _timed(scan, settings, limit)
-    else:
-        columns = _untimed(scan, settings, arrivals() if arrivals else None, limit, notes)
-    notes += _doubts(columns, scan.clock.unit) + scan.notes()
+    scans = [Scan(Path(path), settings, prefixes) for path in settings.paths]
+    is_cut = settings.start or settings.start_s or settings.duration_s or settings.max_requests or settings.where
+    for scan in scans:
+        if not scan.layout.time and len(scans) > 1:
+            raise InputError(f"{scan.file.path}: has no times, so it cannot be merged with others. Give it alone.")
+        if not is_cut and (scan.layout.time or not arrivals) and scan.file.is_longer_than(limit):
+            raise too_long(settings, limit)
+    trace = _timed(scans, settings, limit) if scans[0].layout.time else _untimed(scans[0], settings, arrivals, limit)
+    columns, notes = trace.columns, trace.notes
+    notes += _doubts(columns, trace.time_unit)
+    for scan in scans:
+        notes += [f"{scan.file.path.name}: " * (len(scans) > 1) + note for note in scan.notes()]
     if "hash_ids" in columns:
         columns["block_tokens"] = np.nan_to_num(columns["block_tokens"], nan=np.nanmax(columns["block_tokens"]))
     number_sessions(columns)
-    if scan.layout.format.added_prompts and not settings.prompts and has_short_turns(columns):
+    if any(scan.layout.format.added_prompts for scan in scans) and not settings.prompts and has_short_turns(columns):
         notes.append(
             "The trace's turns with times of their own are taken as whole prompts, though some are shorter than the "
             'turn before. If each gives only what it adds, set workload.trace.prompts = "added".'
         )
     if "time" in columns:
         columns["arrival_s"] = _paced(columns.pop("time"), settings)
-    skipped = scan.selection.skipped.total()
-    return Trace(columns, scan.layout.name, scan.clock.unit, skipped, scan.read, scan.unread, notes)
+    return trace
+
+
+def without_measured(columns: Columns) -> Columns:
+    """For rows that arrive otherwise than they did when they were timed."""
+    return {name: values for name, values in columns.items() if not name.startswith("measured_")}
 
 
 def _doubts(columns: Columns, unit: str | None) -> list[str]:
@@ -83,138 +104,99 @@ def _doubts(columns: Columns, unit: str | None) -> list[str]:
     return doubts
 
 
-class _Window:
-    """Keeps the rows of a window as they go by, in any order, and no others."""
-
-    def __init__(self, settings: TraceSettings, limit: int) -> None:
-        self._settings, self._limit = settings, limit
-        self._chunks: list[Columns] = []
-        self._held = 0
-        self._length_s = settings.duration_s or inf
-        self._labels: dict[str, set[str]] = {name: set() for name in LABELS}
-
-    def add(self, chunk: Columns, origin: float) -> None:
-        times = np.round(chunk["time"] - origin - self._settings.start_s, 9)
-        inside = (times >= 0) & (times < self._length_s)
-        if inside.any():
-            self._chunks.append({name: values[inside] for name, values in (chunk | {"time": times}).items()})
-            self._held += int(inside.sum())
-        most = self._settings.max_requests
-        if not most:  # or else these rows may yet give way to earlier ones
-            self._count_labels(chunk, inside)
-        if most and self._held > most + most // 2:
-            self._chunks, self._held = [self._sorted()], most
-            self._length_s = self._chunks[0]["time"][-1]
-        elif not most and self._held > self._limit:
-            raise _too_long(self._settings, self._limit)
-
-    def _count_labels(self, columns: Columns, rows: Bools | slice) -> None:
-        for name in self._labels.keys() & columns:
-            self._labels[name].update(columns[name][rows].tolist())
-            if len(self._labels[name]) > LABELS[name]:
-                raise InputError(
-                    f"{self._settings.path}: its {name} column has more than the limit of {LABELS[name]:,} names. "
-                    f'To draw each request\'s {name} from the scenario instead, set workload.trace.columns.{name} = "".'
-                )
-
-    def close(self) -> Columns:
-        columns = self._sorted()
-        if self._settings.max_requests:
-            self._count_labels(columns, slice(None))
-        return columns
-
-    def _sorted(self) -> Columns:
-        """The rows so far, in order of time, and in the file's order where times tie."""
-        columns = _joined(self._chunks)
-        if not columns:
-            return columns
-        times, most = columns["time"], self._settings.max_requests
-        order = slice(most) if (times[1:] >= times[:-1]).all() else np.argsort(times, kind="stable")[:most]
-        return {name: columns.pop(name)[order] for name in list(columns)}
-
-
-def _too_long(settings: TraceSettings, limit: int) -> InputError:
-    return InputError(
-        f"{settings.path}: has more than the limit of {limit:,} rows. "
-        "Take a window with workload.trace.start_s and duration_s, or max_requests."
-    )
-
-
-def _joined(chunks: list[Columns]) -> Columns:
-    """The chunks end to end. They are emptied a column at a time, so that memory does not double."""
-    sizes = [len(chunk["input_tokens"]) for chunk in chunks]
-    joined = {}
-    for name in dict.fromkeys([name for chunk in chunks for name in chunk]):
-        parts = [
-            chunk.pop(name) if name in chunk else blank(name, size) for chunk, size in zip(chunks, sizes, strict=True)
-        ]
-        joined[name] = np.concatenate(parts)
-    return joined
-
-
-def blank(name: str, size: int) -> Floats:
-    """A column of empty cells."""
-    if name == "hash_ids":
-        return tuples(repeat(()), size)
-    return np.full(size, "", dtype=object) if name in TEXTS else np.full(size, np.nan)
-
-
-def _timed(scan: Scan, settings: TraceSettings, limit: int) -> Columns:
-    """Time counts from the earliest request. That is usually near the top; if it is not, the file is read twice."""
-    origin = None
+def _timed(scans: list[Scan], settings: TraceSettings, limit: int) -> Trace:
+    """Time counts from the earliest request. That is usually near the top; if it is not, the files are read twice."""
+    readers: dict[Scan, Iterable[Columns]] = {}
+    earliest_s = []
+    for scan in scans:
+        if first := next(chunks := iter(scan), None):
+            readers[scan] = chain([first], chunks)
+            earliest_s.append(float(first["time"].min()))
+    if not readers:
+        raise scans[0].selection.refusal(settings.source)
     while True:
-        window, earliest, latest = _Window(settings, limit), inf, -inf
-        for chunk in scan:
-            earliest, latest = min(earliest, chunk["time"].min()), max(latest, chunk["time"].max())
-            origin = _origin(scan, earliest) if origin is None else origin
-            if _origin(scan, earliest) >= origin:
-                window.add(chunk, origin)
-        if origin is None:
-            raise scan.selection.refusal(settings.path)
-        if _origin(scan, earliest) == origin:
-            return _not_empty(window.close(), settings, latest - origin)
-        origin = _origin(scan, earliest)
+        origins = find_origins(list(readers), earliest_s, settings)
+        window, last_s, moved = TraceWindow(settings, limit), -inf, False
+        for place, (scan, reader) in enumerate(readers.items()):
+            for chunk in reader if scan.clock.has_dates or not place else _set_apart(reader, place):
+                if (least_s := float(chunk["time"].min())) < earliest_s[place]:
+                    earliest_s[place] = least_s
+                    moved = find_origins(list(readers), earliest_s, settings) != origins
+                if not moved:
+                    window.add(chunk, origins.seconds[place])
+                last_s = max(last_s, chunk["time"].max() - origins.seconds[place])
+        if not moved:
+            break
+        readers = {scan: scan for scan in readers}
+
+    notes = []
+    if len(scans) > 1:
+        undated = ", ".join(scan.file.path.name for scan in readers if not scan.clock.has_dates)
+        how = f"Those with no dates each count from second 0: {undated:.200}" if undated else "They keep their dates"
+        notes.append(f"The trace is {len(scans):,} files, merged. {how}.")
+    if not (columns := window.close()) and settings.start and origins.date:
+        first_date = min(
+            scan.clock.date_at(at) for scan, at in zip(readers, earliest_s, strict=True) if scan.clock.has_dates
+        )
+        raise InputError(
+            f"{settings.source}: no request is in the window. Its requests run from {first_date} to "
+            f"{origins.date + timedelta(seconds=last_s)}. Check workload.trace.start and duration_s."
+        )
+    columns = _not_empty(columns, settings, last_s)
+    start = origins.date and origins.date + timedelta(seconds=settings.start_s)
+    return Trace(columns, scans, notes, start.isoformat() if start else None)
 
 
-def _origin(scan: Scan, earliest: float) -> float:
-    """A native trace keeps its own zero, unless its times are those of a wall clock."""
-    own_zero = scan.layout.name == "native" and scan.clock.unit != "date" and earliest + scan.clock.zero_s < MAX_SECONDS
-    return -scan.clock.zero_s if own_zero else earliest
+def _set_apart(chunks: Iterable[Columns], file: int) -> Iterator[Columns]:
+    """Files with no dates are not parts of one log, so equal names in them are other sessions and other blocks."""
+    for chunk in chunks:
+        for name in chunk.keys() & {"session", "chat", "parent_chat"}:
+            chunk[name] = np.array([label and f"{file}\n{label}" for label in chunk[name]], dtype=object)
+        if "hash_ids" in chunk:
+            renamed = (tuple(hash((file, each)) for each in ids) for ids in chunk["hash_ids"])
+            chunk["hash_ids"] = tuples(renamed, len(chunk["hash_ids"]))
+        yield chunk
 
 
-def _untimed(scan: Scan, settings: TraceSettings, times: Floats | None, limit: int, notes: list[str]) -> Columns:
+def _untimed(scan: Scan, settings: TraceSettings, arrivals: ArrivalTimes | None, limit: int) -> Trace:
     """Rows take the scenario's arrivals in order, until either runs out. A session takes one, for its first turn."""
+    if settings.start is not None:
+        raise no_dates(settings)
+    times = arrivals(None) if arrivals else None
     chunks, rows, places = [], 0, inf if times is None else len(times)
     for chunk in scan:
         if (used := chunk["time"] < places).any():
             chunks.append({name: values[used] for name, values in chunk.items()})
         rows += len(used)
         if times is None and rows > limit:
-            raise _too_long(settings, limit)
+            raise too_long(settings, limit)
     if not rows:
-        raise scan.selection.refusal(settings.path)
+        raise scan.selection.refusal(settings.source)
+    columns = joined(chunks)
     if times is None:
-        return {name: values[: settings.max_requests] for name, values in _joined(chunks).items() if name != "time"}
+        columns = {name: values[: settings.max_requests] for name, values in columns.items() if name != "time"}
+        return Trace(columns, [scan], [])
     if not len(times):
         raise InputError(
-            f"{settings.path}: has no times, and workload.arrivals gives no request. Raise its rate_per_s."
+            f"{settings.source}: has no times, and workload.arrivals gives no request. Raise its rate_per_s."
         )
-    columns = _joined(chunks)
     columns["time"] = times[columns["time"].astype(np.int64)]
     last_s = float(columns["time"].max())
-    notes.append(
+    notes = [
         f"The trace has no times, so its rows take those of workload.arrivals: {len(columns['time']):,} of its "
         f"{rows:,} rows arrive, in {last_s:,.1f} s."
-    )
-    window = _Window(settings, limit)
-    window.add(columns, 0)
-    return _not_empty(window.close(), settings, last_s)
+    ]
+    if len(unmeasured := without_measured(columns)) < len(columns):
+        notes.append("Its measured times were taken at other arrivals than these, so no error against them is given.")
+    window = TraceWindow(settings, limit)
+    window.add(unmeasured, 0)
+    return Trace(_not_empty(window.close(), settings, last_s), [scan], notes)
 
 
 def _not_empty(columns: Columns, settings: TraceSettings, last_s: float) -> Columns:
     if not columns:
         raise InputError(
-            f"{settings.path}: no request is in the window. Its last comes {last_s:,.3f} s after its start, which "
+            f"{settings.source}: no request is in the window. Its last comes {last_s:,.3f} s after its start, which "
             "is where workload.trace.start_s counts from. Check that and duration_s."
         )
     return columns
@@ -226,13 +208,13 @@ def _paced(times: Floats, settings: TraceSettings) -> Floats:
         span_s = float(times[-1] - times[0])
         if not span_s:
             raise InputError(
-                f"{settings.path}: its requests all arrive at one instant, so they have no rate to rescale. "
+                f"{settings.source}: its requests all arrive at one instant, so they have no rate to rescale. "
                 "Remove workload.trace.rate_per_s, or widen the window."
             )
         speed = settings.rate_per_s * span_s / (len(times) - 1)
     if times[-1] > MAX_SECONDS * speed:
         raise InputError(
-            f"{settings.path}: would be played for longer than the limit of {MAX_SECONDS:,.0f} s. "
+            f"{settings.source}: would be played for longer than the limit of {MAX_SECONDS:,.0f} s. "
             "Check workload.trace.time_unit, speed and rate_per_s."
         )
     return times if speed == 1 else np.round(times / speed, 9)

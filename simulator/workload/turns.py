@@ -36,6 +36,8 @@ class Turns:
 
     def link(self, table: InputTable, columns: Columns) -> None:
         size, untimed = len(table), not self._layout.time
+        if "parent_chat" in columns:  # Qwen-Bailian's first turns have a parent of -1
+            columns["parent_chat"][np.isin(columns["parent_chat"], ["-1", "-1.0"])] = ""
         if untimed:
             columns["time"] = np.full(size, np.nan)
         if "session" in columns and (self._prompts == "added" or np.isnan(columns["time"]).any()):
@@ -104,7 +106,7 @@ def number_sessions(columns: Columns) -> None:
     if chats is not None and parents is not None and "session" not in columns:
         roots: dict[str, str] = {}
         for chat, parent in zip(chats, parents, strict=True):
-            roots[chat] = chat if parent in ("", "-1", "-1.0") else roots.get(parent, parent)
+            roots[chat] = chat if not parent else roots.get(parent, parent)
         columns["session"] = np.array([roots[chat] for chat in chats], dtype=object)
     labels, follows, think_s, history = (columns.pop(name, None) for name in SESSION_COLUMNS)
     if labels is None:

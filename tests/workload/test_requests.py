@@ -107,18 +107,26 @@ def test_a_class_that_the_scenario_lacks_is_kept_and_reported(traced):
     assert "lacks the trace's class '=vid\u00e9o'" in requests.notes[0]
 
 
-@pytest.mark.parametrize(
-    ("cells", "names", "users"),
-    [
-        ("7 3.0 7", (), [7, 3, 7]),
-        ("bo al bo", ("al", "bo"), [1, 0, 1]),
-        ("007 7", ("007", "7"), [0, 1]),
-        ("123456789012 5", ("123456789012", "5"), [0, 1]),
-    ],
-)
-def test_users_keep_their_numbers_or_their_names(traced, cells, names, users):
-    requests = traced("arrival_s,input_tokens,output_tokens,user\n" + "".join(f"0,1,1,{c}\n" for c in cells.split()))
-    assert (requests.user_names, requests.user.tolist()) == (names, users)
+def of_users(traced, *cells):
+    return traced("arrival_s,input_tokens,output_tokens,user\n" + "".join(f"0,1,1,{cell}\n" for cell in cells))
+
+
+# The last two names have the same CRC-32.
+@pytest.mark.parametrize("cells", ["bo al bo", "007 7", "123456789012 5", "plumless buckeroo plumless"])
+def test_users_keep_their_names(traced, cells):
+    places, names = of_users(traced, *cells.split()).user_labels()
+    assert [names[place] for place in places] == cells.split()
+
+
+def test_a_users_number_does_not_depend_on_who_else_is_in_the_trace(traced):
+    assert of_users(traced, 7, "3.0", 7).user.tolist() == [7, 3, 7]
+    alone = [of_users(traced, cell).user[0] for cell in ("", "bo", 7, "al")]
+    assert of_users(traced, "", "bo", 7, "al").user.tolist() == alone
+
+
+def test_a_later_class_moves_no_earlier_one(traced):
+    text = "arrival_s,input_tokens,output_tokens,class\n0,1,1,video\n"
+    assert traced(text + "9,1,1,audio\n").group[0] == traced(text).group[0]
 
 
 @pytest.mark.parametrize("column", ["user", "class"])

@@ -93,7 +93,7 @@ def test_sessions_of_one_turn_are_none_and_attempts_are_timed_rows(read):
 
 def test_sessions_without_times_each_take_one_arrival(read):
     text = lines(turn("x", 5), turn("y", 6), turn("z", 7), turn("x", 8, delay=1000), turn("z", 9))
-    trace = read(text, lambda: np.array([0.5, 0.75]))
+    trace = read(text, lambda _: np.array([0.5, 0.75]))
     assert listed(trace, "arrival_s", "input_tokens", "think_s") == [[0.5, 0.5, 0.75], [5, 23, 6], [0, 1, 0]]
 
 
@@ -181,5 +181,5 @@ def test_a_converted_trace_keeps_its_sessions_and_prefixes(cli, tmp_path, read, 
 
 
 def test_clients_have_no_trace_until_they_run():
-    with pytest.raises(InputError, match="no times until they run"):
+    with pytest.raises(InputError, match="no arrival times until it runs"):
         simulator.generate_trace(simulator.load("edge-cell", {"workload.clients": {"count": 1, "requests": 2}}))
