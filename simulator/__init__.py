@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from simulator.experiments.paper.snapshots import solve
     from simulator.experiments.studies.advise import Advice, advise
     from simulator.experiments.studies.capacity import Capacity, capacity
+    from simulator.experiments.studies.schemes import Scheme
     from simulator.experiments.studies.sweep import Study, compare, sweep
     from simulator.hardware.cost import PassCost
     from simulator.hardware.cost_plugin import ForwardPass
@@ -29,18 +30,14 @@ if TYPE_CHECKING:
     from simulator.policies.routing import RouteView, ServerView
     from simulator.radio.custom import ChannelView
     from simulator.radio.schedulers import CellView
+    from simulator.report.figures import save_plot
     from simulator.report.output import open_result, save
+    from simulator.report.run.dynamics import plot_dynamics, plot_misses
     from simulator.report.run.explain import explain
     from simulator.report.run.measured import plot_measured
-    from simulator.report.run.plots import (
-        plot_dynamics,
-        plot_misses,
-        plot_network,
-        plot_places,
-        plot_slack,
-        plot_stages,
-        save_plot,
-    )
+    from simulator.report.run.network_map import plot_network
+    from simulator.report.run.places import plot_places
+    from simulator.report.run.plots import plot_slack, plot_stages
     from simulator.report.run.sinr_map import plot_sinr
     from simulator.results.result import Result
     from simulator.scenario.loading import load
@@ -72,6 +69,7 @@ __all__ = [
     "RouteView",
     "Running",
     "Scenario",
+    "Scheme",
     "ServerView",
     "ServingEnv",
     "Simulation",
@@ -115,6 +113,7 @@ _HOMES = {
     "experiments.paper.snapshots": ("solve",),
     "experiments.studies.advise": ("Advice", "advise"),
     "experiments.studies.capacity": ("Capacity", "capacity"),
+    "experiments.studies.schemes": ("Scheme",),
     "experiments.studies.sweep": ("Study", "compare", "sweep"),
     "hardware.cost": ("PassCost",),
     "hardware.cost_plugin": ("ForwardPass",),
@@ -127,17 +126,13 @@ _HOMES = {
     "policies.routing": ("RouteView", "ServerView"),
     "radio.custom": ("ChannelView",),
     "radio.schedulers": ("CellView",),
+    "report.figures": ("save_plot",),
     "report.output": ("open_result", "save"),
     "report.run.explain": ("explain",),
-    "report.run.plots": (
-        "plot_dynamics",
-        "plot_misses",
-        "plot_network",
-        "plot_places",
-        "plot_slack",
-        "plot_stages",
-        "save_plot",
-    ),
+    "report.run.dynamics": ("plot_dynamics", "plot_misses"),
+    "report.run.network_map": ("plot_network",),
+    "report.run.places": ("plot_places",),
+    "report.run.plots": ("plot_slack", "plot_stages"),
     "report.run.measured": ("plot_measured",),
     "report.run.sinr_map": ("plot_sinr",),
     "results.result": ("Result",),

@@ -14,6 +14,9 @@ from typing import Any
 
 from simulator.errors import InputError, suggest
 
+# What a run takes besides its scenario. A study takes the same, and hands them on.
+ROLES = ("policy", "router", "channel", "cell_scheduler", "cost_model", "requests")
+
 
 @dataclass(frozen=True)
 class Plugin:

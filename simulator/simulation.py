@@ -128,6 +128,7 @@ def run(
     return simulation.result()
 
 
-def check(scenario: Scenario, policy: Any = None, *, router: Any = None) -> list[Machine]:
+def check(scenario: Scenario, policy: Any = None, **plugins: Any) -> list[Machine]:
     """Raises what `run` would for anything but the workload, without running. Returns each server's machine."""
-    return [server.machine for server in System(scenario, policy, router).servers]
+    roles = "router", "channel", "cell_scheduler", "cost_model"
+    return [server.machine for server in System(scenario, policy, *map(plugins.get, roles)).servers]

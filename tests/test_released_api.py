@@ -8,6 +8,7 @@ import pytest
 from tests.released_api import describe
 
 RELEASED = json.loads((Path(__file__).parent / "released-api.json").read_text())
+RELEASED["signatures"]["paper"].remove(["times", "KEYWORD_ONLY", "None"])  # see CHANGELOG.md
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """`balance-sim run`."""
 
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -31,7 +32,8 @@ def run(
 
     from simulator import simulation
     from simulator.report.output import ALWAYS_WRITTEN, save
-    from simulator.report.run.text import describe, next_steps
+    from simulator.report.run.findings import example, ranked_causes
+    from simulator.report.run.sections import describe
     from simulator.results.folder import check_folder, locked
 
     if out:
@@ -46,5 +48,11 @@ def run(
         note_timeline_limit(result)
     if as_json:
         common.print_json(result.summary)
-    else:
-        print(describe(result), next_steps(result, out, report=not no_report), sep="\n\n")
+        return
+    print(describe(result), end="\n\n")
+    if not out:
+        print("Add --out DIR for the tables and the report.")
+        return
+    print(f"Results are in {out}" + f"; open {out / 'report.html'}" * (not no_report))
+    if cause := next(iter(ranked_causes(result.summary)), None):
+        print(f"For the story of a miss: balance-sim explain {quote(str(out))} {example(result, cause)}")

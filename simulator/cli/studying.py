@@ -13,9 +13,7 @@ from simulator.cli import common
 from simulator.errors import InputError
 
 if TYPE_CHECKING:
-    from simulator.experiments.studies.advise import Advice
-    from simulator.experiments.studies.capacity import Capacity
-    from simulator.experiments.studies.sweep import Study
+    from simulator.experiments.studies.campaign import Findings
 
 PoliciesOption = Annotated[
     list[str] | None,
@@ -94,16 +92,16 @@ def running(description: str, out: Path | None) -> Iterator[Callable[[int, int],
         raise typer.Exit(130) from None
 
 
-def finish(study: "Study | Capacity | Advice", data: Any, out: Path | None) -> None:
+def finish(study: "Findings", data: Any, out: Path | None) -> None:
     """Prints `data` as JSON if there is any, or else the findings. Exits with 1 if a run failed."""
     if study.reused:
-        print(f"Reused {study.reused:,} of {study.summary['runs']:,} runs from {out}", file=sys.stderr)
+        print(f"Reused {study.reused:,} of {study._saved['runs']:,} runs from {out}", file=sys.stderr)
     if data is None:
         print(study)
         print(f"\nResults are in {out}" if out else "\nAdd --out DIR for the tables and the report.")
     else:
         common.print_json(data)
-    if study.summary["failures"]:
+    if study._saved["failures"]:
         if out:
             print(f"See {out / 'failures.txt'}. The same command tries the failed runs again.", file=sys.stderr)
         raise typer.Exit(1)

@@ -36,7 +36,7 @@ class Cluster:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             for key, spec in specs.items():
-                files = {path: self._send(path) for path in (*spec.hashes, *dict(spec.modules.values()))}
+                files = {path: self._send(path) for path in (*spec.files, *dict(spec.plugins.modules.values()))}
                 keys[self._client.submit(_attempt, spec, files, pure=False)] = key
         for future in as_completed(list(keys), loop=self._client.loop):  # type: ignore[no-untyped-call]
             try:
@@ -77,9 +77,9 @@ def _attempt(spec: RunSpec, files: dict[str, bytes]) -> RunOutput:
     multiprocessing.current_process().daemon = False  # as Dask's nanny starts it, a worker may have no children
     with tempfile.TemporaryDirectory() as scratch:
         # A file keeps its name and its folder's, from which a GPU or a model may take its own.
-        copies = [(path, Path(scratch, str(n), *Path(path).parts[1:][-2:])) for n, path in enumerate(spec.hashes)]
+        copies = [(path, Path(scratch, str(n), *Path(path).parts[1:][-2:])) for n, path in enumerate(spec.files)]
         modules = Path(scratch, "modules")
-        for name, (path, _) in spec.modules.items():
+        for name, (path, _) in spec.plugins.modules.items():
             stem = modules.joinpath(*name.split("."))
             copies.append((path, stem / "__init__.py" if path.endswith("__init__.py") else stem.with_suffix(".py")))
         for path, copy in copies:

@@ -1,13 +1,12 @@
-"""Packs a user's policy or router, so that any process can make a fresh one, and a change to it is noticed."""
+"""Packs a run's plug-ins, so that any process can make fresh ones, and a change to them is noticed."""
 
 import hashlib
 import io
 import pickle
 import sys
 import sysconfig
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
 from types import CodeType
@@ -16,43 +15,45 @@ from typing import Any
 import cloudpickle
 
 from simulator.errors import InputError
-from simulator.plugins import is_reference, load_reference
+from simulator.plugins import is_reference
+from simulator.scenario.files import sha256
 
 _NOT_THE_USERS = "simulator", "__main__", "__mp_main__"
 
 
 @dataclass(frozen=True)
-class PackedPlugin:
-    """A name, a reference, or a pickled class, factory or object."""
-
-    name: str | None = None  # for `file.py:Name`, only `Name`
-    file: str | None = None
-    options: dict[str, Any] = field(default_factory=dict)  # for what a reference names
-    pickled: bytes | None = None
-    digest: str = ""  # of what was pickled
-    package: str = ""  # the one that defines it, which counts as the user's own even if it is installed
+class PackedPlugins:
+    names: dict[str, tuple[str, str]]  # by role, those given as text: a file, which may be empty, and the name in it
+    pickled: bytes  # the classes, factories and objects, all together, so that one in two roles stays one
+    digest: str  # of what was pickled
+    packages: frozenset[str]  # that define them, which count as the user's own even if they are installed
+    hashes: dict[str, str]  # of the files in `names`, by path
+    modules: dict[str, tuple[str, str]]  # the user's own, each with its path and hash
 
     @property
     def built_in(self) -> bool:
-        return not (self.file or self.pickled or self.package)
+        return not (self.hashes or self.packages)
 
-    def unpack(self, paths: dict[str, str]) -> Any:
-        """What `simulation.run` takes. `paths` says where each file is on this machine."""
-        if self.pickled is not None:
-            return pickle.loads(self.pickled)
-        name = self.name if self.file is None else f"{paths[self.file]}:{self.name}"
-        return partial(load_reference(str(name)), **self.options) if self.options else name
+    def unpack(self, moved: Mapping[str, str]) -> dict[str, Any]:
+        """What `simulation.run` takes, by role. `moved` says where the files are, on a machine that was sent copies."""
+        named = {role: f"{moved.get(file, file)}:{name}" if file else name for role, (file, name) in self.names.items()}
+        return named | (pickle.loads(self.pickled) if self.pickled else {})
 
 
-def pack(given: Any, options: dict[str, Any] | None = None) -> PackedPlugin:
-    if given is None or (isinstance(given, str) and not is_reference(given)):
-        return PackedPlugin(given)
-    if not isinstance(given, str):
-        return _pack_object(given)
-    home, _, name = given.rpartition(":")
-    if home.endswith(".py"):
-        return PackedPlugin(name, str(Path(home).resolve()), options or {})
-    return PackedPlugin(given, options=options or {}, package=home.partition(".")[0])
+def pack(plugins: Mapping[str, Any]) -> PackedPlugins:
+    objects = {role: given for role, given in plugins.items() if not isinstance(given, str)}
+    homes = {getattr(given, "func", given).__module__ for role, given in objects.items() if role != "requests"}
+    names, packages = {}, {home.partition(".")[0] for home in homes}
+    for role in sorted(plugins.keys() - objects.keys()):
+        home, _, name = plugins[role].rpartition(":")
+        names[role] = (str(Path(home).resolve()), name) if home.endswith(".py") else ("", plugins[role])
+        if is_reference(names[role][1]):
+            packages.add(home.partition(".")[0])
+    hashes = {file: sha256(Path(file)) for file, _ in names.values() if file}
+    sources = own_modules(packages) if hashes or packages else {}
+    modules = {name: (path, sha256(Path(path))) for name, path in sources.items()}
+    pickled, digest = _pickled(objects, homes) if objects else (b"", "")
+    return PackedPlugins(names, pickled, digest, frozenset(packages), hashes, modules)
 
 
 def own_modules(packages: Collection[str]) -> dict[str, str]:
@@ -68,27 +69,28 @@ def own_modules(packages: Collection[str]) -> dict[str, str]:
     return found
 
 
-def _pack_object(given: Any) -> PackedPlugin:
-    kind = getattr(given, "func", given)
-    home = sys.modules.get(kind.__module__)
-    package = kind.__module__.partition(".")[0]
+def _pickled(objects: dict[str, Any], homes: set[str]) -> tuple[bytes, str]:
     # Pickle refers to a module by its name, which is no use if that cannot be imported.
-    by_value = home and package not in _NOT_THE_USERS and not PathFinder.find_spec(package, [*sys.path, "."])
+    by_value = [
+        sys.modules[home]
+        for home in homes & sys.modules.keys()
+        if (top := home.partition(".")[0]) not in _NOT_THE_USERS and not PathFinder.find_spec(top, [*sys.path, "."])
+    ]
     whole, bare = io.BytesIO(), io.BytesIO()
-    if by_value:
-        cloudpickle.register_pickle_by_value(home)
+    for module in by_value:
+        cloudpickle.register_pickle_by_value(module)
     try:
-        _FreshPickler(whole).dump(given)
-        _DigestPickler(bare).dump(given)
+        _FreshPickler(whole).dump(objects)
+        _DigestPickler(bare).dump(objects)
     except Exception as error:
         raise InputError(
-            f"{getattr(kind, '__name__', type(kind).__name__)}: each run needs its own copy, and it cannot be pickled "
-            f"({error}). Pass a class or a factory that opens what it needs when it is built."
+            f"{' or '.join(objects)}: each run needs its own copy, and it cannot be pickled ({error}). "
+            "Pass a class or a factory that opens what it needs when it is built."
         ) from error
     finally:
-        if by_value:
-            cloudpickle.unregister_pickle_by_value(home)
-    return PackedPlugin(pickled=whole.getvalue(), digest=hashlib.sha256(bare.getvalue()).hexdigest(), package=package)
+        for module in by_value:
+            cloudpickle.unregister_pickle_by_value(module)
+    return whole.getvalue(), hashlib.sha256(bare.getvalue()).hexdigest()
 
 
 class _FreshPickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -21,7 +21,7 @@ import numpy as np
 from simulator import simulation
 from simulator.bundled import bundled
 from simulator.errors import InputError
-from simulator.experiments.packing import PackedPlugin, own_modules
+from simulator.experiments.packing import PackedPlugins, own_modules
 from simulator.report.output import save
 from simulator.results.result import Result
 from simulator.scenario.files import path_slots, sha256
@@ -47,21 +47,23 @@ class RunSpec:
     data: dict[str, Any]  # the scenario
     seed: int
     label: str  # the policy's name in the results
-    policy: PackedPlugin
-    router: PackedPlugin
-    hashes: dict[str, str]  # of the scenario's and the plug-ins' files, by path
+    plugins: PackedPlugins
+    hashes: dict[str, str]  # of the scenario's files, by path
     keep: bool = False  # send back the run's result files too
-    modules: dict[str, tuple[str, str]] = field(default_factory=dict)  # the user's own, each with its path and hash
     package: str = field(default_factory=package_digest)
     # On a machine that was sent copies: where each file is, and the folder of the modules.
     moved: dict[str, str] = field(default_factory=dict)
     module_folder: str | None = None
 
+    @property
+    def files(self) -> dict[str, str]:
+        """The hashes of all that it reads, by path."""
+        return self.hashes | self.plugins.hashes
+
     def key(self) -> str:
         """Equal for two specs only if they give the same results, while the modules that the run imports stay."""
-        code = [(each.name, each.file, each.options, each.digest) for each in (self.policy, self.router)]
-        versions = self.package, np.__version__, sys.version_info[:2]
-        parts = self.data, self.seed, self.label, code, sorted(self.hashes.items()), versions
+        versions, code = (self.package, np.__version__, sys.version_info[:2]), (self.plugins.names, self.plugins.digest)
+        parts = self.data, self.seed, self.label, code, sorted(self.files.items()), versions
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
@@ -80,13 +82,17 @@ class RunOutput:
     traceback: str | None = None  # None if the fault is in the input, or the process died
     archive: bytes | None = None  # the result files, zipped
 
+    @classmethod
+    def unfit(cls, why: str) -> "RunOutput":
+        return cls(error=f"too small: {why}", too_small=True)
+
 
 def metrics_of(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float | None]]:
     """Every figure in a summary by its dotted name, in the summary's order."""
     for name, value in summary.items():
         if not prefix and name in ("version", "assumed"):
             continue
-        if isinstance(value, Mapping):
+        if isinstance(value, dict):
             yield from metrics_of(value, f"{prefix}{name}.")
         elif value is None or (isinstance(value, int | float) and not isinstance(value, bool)):
             yield f"{prefix}{name}", value
@@ -123,8 +129,8 @@ def _importing(spec: RunSpec) -> Iterator[dict[str, str]]:
         yield imported
     finally:
         sys.path[:] = path
-        if not (spec.policy.built_in and spec.router.built_in):
-            found = own_modules({spec.policy.package, spec.router.package})
+        if not spec.plugins.built_in:
+            found = own_modules(spec.plugins.packages)
             tops = {name.partition(".")[0] for name in found.keys() - before}
             imported |= {_as_sent(found[name], spec): sha256(Path(found[name])) for name in found.keys() - before}
             for name in [name for name in sys.modules.keys() - before if name.partition(".")[0] in tops]:
@@ -137,17 +143,15 @@ def _run(spec: RunSpec) -> Result:
             f"the study has balance-sim {spec.package} and its worker has {package_digest()}. "
             "Install the same on both, and restart whichever began before the change."
         )
-    paths = {path: path for path in spec.hashes} | spec.moved
-    data = copy.deepcopy(spec.data) | {"seed": spec.seed}
-    for _, table, name in path_slots(data):
-        table[name] = paths.get(table[name], table[name])
-    scenario = validate(Scenario, data, "scenario")
-    return simulation.run(scenario, spec.policy.unpack(paths), router=spec.router.unpack(paths))
+    data = (copy.deepcopy(spec.data) if spec.moved else spec.data) | {"seed": spec.seed}
+    for _, table, name in path_slots(data) if spec.moved else ():
+        table[name] = spec.moved.get(table[name], table[name])
+    return simulation.run(validate(Scenario, data, "scenario"), **spec.plugins.unpack(spec.moved))
 
 
 def _check_files(spec: RunSpec, imported: dict[str, str]) -> None:
-    now = imported | {path: sha256(Path(spec.moved.get(path, path))) for path in spec.hashes}
-    for path, digest in (*spec.hashes.items(), *spec.modules.values()):
+    now = imported | {path: sha256(Path(spec.moved.get(path, path))) for path in spec.files}
+    for path, digest in (*spec.files.items(), *spec.plugins.modules.values()):
         if now.get(path, digest) != digest:
             raise InputError(f"{path} changed while the study ran. Run the study again.")
 
@@ -174,9 +178,6 @@ def _as_sent(text: str, spec: RunSpec) -> str:
 
 
 def _archive(spec: RunSpec, result: Result) -> bytes:
-    if not spec.policy.built_in:
-        name = f"{spec.policy.file}:{spec.policy.name}" if spec.policy.file else spec.policy.name
-        result = replace(result, scenario=result.scenario.model_copy(update={"policy": name or spec.label}))
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, True, 1) as files:
         save(result, folder, report=False)

@@ -7,19 +7,27 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from simulator.errors import InputError
 from simulator.experiments.run_spec import RunOutput, RunSpec, execute
-from simulator.experiments.studies.grid import MAX_JOBS, check_count
 from simulator.results.folder import naming
 from simulator.scenario.files import sha256
 
 Progress = Callable[[int, int], None]
 
+MAX_JOBS = 512
 _KEPT = "metrics", "assumed", "warnings", "notes", "window_s", "series", "episodes", "imported"
+
+
+def check_count(option: str, count: Any, limit: int, least: int = 1) -> int:
+    if not isinstance(count, Integral) or not least <= int(count) <= limit:
+        raise InputError(f"{option} should be a whole number from {least} to {limit:,}, not {count!r}")
+    return int(count)
 
 
 class RunCache:
@@ -98,7 +106,7 @@ class Runner:
 
     def _execute(self, specs: Mapping[str, RunSpec]) -> Iterator[tuple[str, RunOutput]]:
         # A user's code never runs here, where it could end the study or leave state behind.
-        ours = all(spec.policy.built_in and spec.router.built_in for spec in specs.values())
+        ours = all(spec.plugins.built_in for spec in specs.values())
         if self._count == 1 and ours and not (self._scheduler or self._backend):
             return ((key, execute(spec)) for key, spec in specs.items())
         self._backend = self._backend or self._start()

@@ -5,7 +5,7 @@ from math import inf
 from shlex import quote
 from typing import Any
 
-from simulator.report.words import count, number, seconds
+from simulator.report.words import number, seconds
 from simulator.scenario.schema import Scenario
 
 EventData = Mapping[str, Any]
@@ -39,10 +39,3 @@ def event_name(event: EventData) -> str:
 def event_time(event: EventData) -> str:
     start_s, end_s = span_s(event)
     return f"from {seconds(start_s)} " + ("s on" if end_s == inf else f"to {seconds(end_s)} s")
-
-
-def event_lines(events: Sequence[EventData]) -> list[str]:
-    """The first few in time, and how many more there are."""
-    first = sorted(events, key=span_s)[:MOST_EVENTS]
-    more = [f"and {count(len(events) - len(first), 'later event')}, in scenario.toml"] * (len(events) > len(first))
-    return [*(f"{event_name(event)}, {event_time(event)}" for event in first), *more]

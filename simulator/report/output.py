@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+from simulator.report.run.sections import run_document
 from simulator.results.csvfile import write_records
 from simulator.results.folder import writing
 from simulator.results.result import Result
@@ -57,9 +58,11 @@ def _draw(result: Result, stage: Path, report: bool, timeline: bool, pdf: bool) 
         write_timeline(result, stage / "timeline.json")
     if report or pdf:
         from simulator.report.figures import write_plot
-        from simulator.report.run.page import plot_drawers, run_page
+        from simulator.report.page import as_page
+        from simulator.report.run.plots import plot_drawers
 
+        drawers = plot_drawers(result)
         if report:
-            (stage / "report.html").write_text(run_page(result), encoding="utf-8")
-        for name, draw in plot_drawers(result).items() if pdf else ():
-            write_plot(draw(), stage / f"plot-{name}.pdf")
+            (stage / "report.html").write_text(as_page(run_document(result), drawers), encoding="utf-8")
+        for name in drawers.keys() & _PLOTS if pdf else ():
+            write_plot(drawers[name](), stage / f"plot-{name}.pdf")

@@ -1,4 +1,4 @@
-"""Events on a time axis, as labelled bars."""
+"""Panels on one time axis, with events as labelled bars."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from simulator.report.events import EventData, event_name, span_s
-from simulator.report.figures import TEXT_PT, labels
+from simulator.report.figures import TEXT_PT, Plot, labels, time_ticks
 from simulator.report.style import INK
 from simulator.report.words import count
 from simulator.results.intervals import merged
 
 Rows = dict[str, list[tuple[float, float]]]
-ROW_INCHES = 0.27
+_ROW_INCHES = 0.27
 _MOST_ROWS = 12
 
 
@@ -30,8 +30,19 @@ def event_rows(events: Sequence[EventData], start_s: float, end_s: float) -> Row
     return rows
 
 
-def draw_rows(axes: Axes, rows: Rows, start_s: float, end_s: float) -> None:
-    """A bar for each span, under its row's label. The axes should be `ROW_INCHES` high for each row."""
+def time_panels(plot: Plot, heights: Sequence[float], rows: Rows, start_s: float, end_s: float) -> list[Axes]:
+    """Fills `plot` with panels of those heights in inches, over a bar for each span of `rows`. Returns the panels."""
+    inches = [*heights, *[_ROW_INCHES * len(rows)] * bool(rows)]
+    plot.set_figheight(sum(inches) + 0.13 * len(inches) + 0.45)
+    column = plot.subplots(len(inches), sharex=True, squeeze=False, height_ratios=inches)[:, 0]
+    column[-1].set_xlim(start_s, end_s)
+    time_ticks(column[-1])
+    if rows:
+        _draw_rows(column[-1], rows, start_s, end_s)
+    return list(column[: len(heights)])
+
+
+def _draw_rows(axes: Axes, rows: Rows, start_s: float, end_s: float) -> None:
     for row, (name, spans) in enumerate(zip(labels(list(rows), 40), rows.values(), strict=True)):
         # An edge keeps a short span in sight, and a pale face shows where spans of one row overlap.
         bars = [(low_s, high_s - low_s) for low_s, high_s in spans]

@@ -37,10 +37,17 @@ def from_text(cell: str) -> str:
 
 def write_csv(frame: "pd.DataFrame", path: Path) -> None:
     """Writes any table, with numbers to twelve digits."""
-    rows = frame.astype(object).where(frame.notna(), "").itertuples(index=False)
+    columns = []
+    for _, column in frame.items():
+        codes, values = (
+            column.factorize() if column.dtype != object else (np.arange(len(column)), column.where(column.notna(), ""))
+        )
+        texts = [f"{value:.12g}" if isinstance(value, float) else _quoted(value) for value in values.tolist()]
+        columns.append(np.array([*texts, ""], dtype=object)[codes])
     with path.open("w", encoding="utf-8", newline="") as file:
-        for row in chain([tuple(frame.columns)], rows):
-            file.write(",".join(f"{cell:.12g}" if isinstance(cell, float) else _quoted(cell) for cell in row) + "\n")
+        file.writelines(
+            ",".join(row) + "\n" for row in chain([map(_quoted, frame.columns)], zip(*columns, strict=True))
+        )
 
 
 def write_records(table: "Table | pd.DataFrame", path: Path) -> None:

@@ -14,7 +14,7 @@ from simulator.experiments.run_spec import RunOutput
 from simulator.experiments.studies.advise import _losers, _verdict
 from simulator.experiments.studies.levers import Diagnosis, Lever, find_levers
 from simulator.experiments.studies.record import Replication
-from simulator.experiments.studies.remedies import Candidate, Screening, ranked
+from simulator.experiments.studies.remedies import Prospect, Screening, ranked
 from simulator.results.causes import CAUSES
 from simulator.scenario.loading import as_toml
 from tests.builders import scenario
@@ -142,9 +142,9 @@ def test_a_combination_takes_only_parts_that_add_and_must_beat_each_of_them():
     screening = Screening(trials, runs(0.2), 0.01)
     together = screening.combination(screening.best_options([Lever(key, (), [{key: 1}]) for key in "abc"]))
     assert together.change == {"a": 1, "c": 1}
-    base, part = runs(0.2, 0.3, 0.25), Candidate([], {}, 0.3, runs=runs(0.5, 0.6, 0.55))
-    assert _verdict(Candidate([], {}, 0.4, [part], runs(0.6, 0.71, 0.65)), base, 0.01) == ""
-    assert _verdict(Candidate([], {}, 0.4, [part], runs(0.6, 0.55, 0.6)), base, 0.01) == "no better than a part"
+    base, part = runs(0.2, 0.3, 0.25), Prospect([], {}, 0.3, runs=runs(0.5, 0.6, 0.55))
+    assert _verdict(Prospect([], {}, 0.4, [part], runs(0.6, 0.71, 0.65)), base, 0.01) == ""
+    assert _verdict(Prospect([], {}, 0.4, [part], runs(0.6, 0.55, 0.6)), base, 0.01) == "no better than a part"
 
 
 def test_the_leading_causes_remedy_passes_only_those_whose_intervals_overlap_its_own():

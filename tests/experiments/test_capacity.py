@@ -13,8 +13,10 @@ from scipy.stats import binomtest
 
 import simulator
 from simulator.experiments.statistics import mean_interval, share_interval
+from simulator.experiments.studies import loads
 from simulator.experiments.studies.crossing import STEPS_TO_DOUBLE, Crossing, factor
-from simulator.experiments.studies.loads import find_loads, recovery_scenarios
+from simulator.experiments.studies.grid import Grid
+from simulator.experiments.studies.loads import recovery_scenarios
 from simulator.scenario.loading import as_toml
 from tests.experiments.lab import furnish, queue, small
 
@@ -23,6 +25,10 @@ SERVICE_S, WAIT_S, STEP = 0.1, 0.15, factor(1)
 
 def capacity(scenario, on_time=0.95, **options):
     return simulator.capacity(scenario, on_time, **{"seeds": 2, "jobs": 1} | options)
+
+
+def find_loads(scenario):
+    return loads.find_loads(Grid(scenario, None, None, 1), scenario)
 
 
 def even_trace(folder, times_s):

@@ -7,7 +7,7 @@ from types import ModuleType
 import pytest
 
 import simulator
-from simulator.experiments.packing import pack
+from simulator.experiments.packing import pack as pack_all
 from simulator.policies.api.view import Decision
 from tests.experiments.lab import small
 
@@ -19,6 +19,10 @@ class Mine:
     def decide(self, view):
         return [job for job in view.waiting if allowed(job)][: LIMIT + {body}]
 """
+
+
+def pack(policy):
+    return pack_all({"policy": policy})
 
 
 def from_a_notebook(file="cell-1", **changes):
@@ -47,8 +51,8 @@ def test_a_class_from_a_module_that_cannot_be_imported_goes_whole_and_is_new_eac
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, module.__name__, module)
         packed = pack(module.Mine)
-    packed.unpack({}).count = 1
-    assert not hasattr(packed.unpack({}), "count")
+    packed.unpack({})["policy"].count = 1
+    assert not hasattr(packed.unpack({})["policy"], "count")
 
 
 def test_each_run_gets_its_own_policy():

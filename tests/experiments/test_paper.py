@@ -48,7 +48,7 @@ def test_figure_1_has_the_papers_memory_and_the_literal_latency():
 def test_the_pass_times_can_be_replaced():
     times = {"seconds_per_flop": 1e-30, "seconds_per_pass": 0.01, "draft_seconds_per_pass": 0.002}
     points = (
-        paper(1, trials=2, times=times).figures["1"].data.set_index(["quantity", "policy", "output_tokens"])["mean"]
+        paper(1, trials=2, settings=times).figures["1"].data.set_index(["quantity", "policy", "output_tokens"])["mean"]
     )
     rounds = np.mean([np.ceil(200 / (1 + crowd.acceptance[0])) for crowd in crowds(1, 2)])
     assert points["latency_s", "ad-only", 200] == pytest.approx(200 * 0.01)

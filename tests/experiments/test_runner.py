@@ -17,7 +17,6 @@ import pytest
 import simulator
 from simulator.cli import main
 from simulator.experiments import cluster, run_spec
-from simulator.experiments.studies.grid import build_grid
 from tests.experiments.lab import COMMAND, PACKAGE, SWEEP, furnish, small
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(PACKAGE.parent)}
@@ -169,13 +168,9 @@ def test_a_changed_policy_or_a_module_that_it_imports_is_run_again_and_keeps_no_
     assert reused("mine.py:Mine") == 0
     assert pd.read_csv("out/runs.csv")["outcomes.on_time"].item() <= 2
 
-    def key():
-        grid = build_grid("lab.toml", None, "mine.py:Mine", 1, None)
-        return grid.specs(grid.points[0], "mine.py:Mine")[0].key()
-
-    before = key()
+    assert reused("mine.py:Mine") == 1
     edit("mine.py", "== 0]", "== 1]")
-    assert key() != before
+    assert reused("mine.py:Mine") == 0
 
 
 def test_another_version_runs_all_again(lab, monkeypatch, request):
@@ -210,8 +205,7 @@ def test_a_file_that_changes_during_a_study_spoils_no_result(lab):
 
 
 def test_a_worker_of_another_version_refuses(lab):
-    grid = build_grid(small(), None, None, 1, None)
-    [first] = grid.specs(grid.points[0], "fcfs-ad")
+    first = simulator.compare(small(), None, seeds=1, jobs=1)._runs[0].spec
     assert run_spec.execute(first).error is None
     assert "Install the same on both" in run_spec.execute(replace(first, package="0.0")).error
 

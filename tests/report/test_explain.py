@@ -5,7 +5,7 @@ from hypothesis import given, settings
 
 import simulator
 from simulator.report.run.findings import finding
-from simulator.report.run.text import describe
+from simulator.report.run.sections import describe
 from simulator.report.words import number, percent
 from tests.builders import TARGET, crowded, replay, scenario
 
@@ -106,7 +106,7 @@ def test_a_story_follows_a_task_through_its_attempts(tmp_path):
     text = " ".join(describe(result).split())
     assert "Of 2 tasks, 50.0% were answered in the end, with 1.5 attempts a task" in text
     assert "16.7% of the GPU's working time went to requests that missed" in text
-    assert "calm 1 - 0.417 0.1 0.1 2 hasty 2" in text
+    assert "calm 1 - 0.417 0.1 0.1 2 2 hasty 2" in text
 
 
 def test_a_story_and_the_summary_give_a_stall(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 import simulator
 from simulator.report.run.remedies import remedy
-from simulator.report.run.text import describe
+from simulator.report.run.sections import describe
 from tests.builders import replay, uniform
 from tests.experiments.lab import queue, small
 from tests.network.rig import fork
@@ -79,7 +79,8 @@ def test_the_page_is_one_file_that_answers_in_order_and_explains_its_terms_once(
         "What was run", "What happened", "Where", "Why", "What to change", "The numbers", "Terms",
     ]  # fmt: skip
     assert [page.count(f"<dt>{term}</dt>") for term in ("AD", "SD", "KV")] == [1, 1, 1]
-    assert set(re.findall(r"<code>(\w+\.\w+)</code>", page)) == {path.name for path in folder.glob("run/*")} - {
+    named = re.findall(r"\w+\.\w+", re.search("folder of the run: (.*)", page)[1])
+    assert set(named) == {path.name for path in folder.glob("run/*")} - {
         "report.html", "network.json", ".balance-sim.json",
     }  # fmt: skip
     assert all(target.startswith("data:") for target in re.findall(r'(?:src|href)="([^"]*)', page))

@@ -12,13 +12,13 @@ import pytest
 from matplotlib.colors import to_hex
 
 import simulator
+from simulator.report.document import Document, Section, TextTable
 from simulator.report.study.layout import policy_styles, value_names
-from simulator.report.study.over_time import plot_misses
-from simulator.report.study.plots import plot_causes
+from simulator.report.study.plots import plot_causes, plot_misses
 from simulator.report.study.stored import PLOT_FILES, save_study_report
-from simulator.report.study.text import TextTable
 from simulator.report.study.words import key_title, show_figures, title
 from simulator.report.style import policy_style
+from simulator.report.terminal import as_text
 from tests.experiments.lab import small
 
 SAVED = Path(__file__).parent / "studies-format-1"
@@ -62,7 +62,7 @@ def test_curves_show_the_means_in_the_policys_colour_and_carry_their_data(sweep,
 def test_a_policy_with_no_result_is_not_drawn_as_one_with_no_misses():
     # The draft does not fit beside the target.
     scenario = small({"server.memory_bytes": 17_000_000_000})
-    summary = simulator.compare(scenario, ["fcfs-ad", "fcfs-sd"], seeds=1, jobs=1)._headlines
+    summary = simulator.compare(scenario, ["fcfs-ad", "fcfs-sd"], seeds=1, jobs=1)._saved
     causes = plot_causes(summary)
     assert [text.get_text() for text in causes.axes[0].texts] == ["too small"]
     assert causes.data["compute"].isna().tolist() == [False, True]
@@ -92,13 +92,15 @@ def test_files_go_by_as_much_of_their_paths_as_tells_them_apart():
 
 def test_a_wide_table_is_split_for_the_terminal_and_loses_no_column():
     names = [f"policy-{number}" * 3 for number in range(9)]
-    lines = str(TextTable(["key", *names], [["7", *map(str, range(9))]])).splitlines()
+    table = TextTable(["key", *names], [["7", *map(str, range(9))]])
+    lines = as_text(Document("", "", {"": [Section(table=table)]}, [], [])).splitlines()
     assert max(map(len, lines)) <= 120
     assert [word for line in lines if line.startswith("key") for word in line.split()[1:]] == names
 
 
 def test_built_in_policies_keep_their_style_and_no_two_of_a_study_share_one():
-    styles = policy_styles({"policies": ["balance", *(f"mine-{number}" for number in range(20)), "live"]})
+    policies = ["balance", *(f"mine-{number}" for number in range(20)), "live"]
+    styles = policy_styles({"kind": "compare", "across": "policy", "policies": policies})
     assert (styles["balance"], styles["live"]) == (policy_style("balance"), policy_style("live"))
     assert len({tuple(style.values()) for style in styles.values()}) == 22
 

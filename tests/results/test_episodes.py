@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import simulator
-from simulator.report.run.text import describe
+from simulator.report.run.sections import describe
 from simulator.results.causes import CAUSES
 from simulator.results.episodes import episodes_table
 from simulator.results.table import Table

@@ -5,7 +5,7 @@ import pytest
 
 import simulator
 from simulator.report.run.measured import plot_measured
-from simulator.report.run.page import plot_drawers
+from simulator.report.run.plots import plot_drawers
 
 HEADER = "arrival_s,input_tokens,output_tokens,measured_ttft_s,measured_latency_s"
 

@@ -6,6 +6,7 @@ import pytest
 
 import simulator
 from simulator import validation
+from simulator.experiments import runner
 from simulator.experiments.paper import snapshots
 from simulator.experiments.studies import grid
 from simulator.network import formats
@@ -34,7 +35,7 @@ STATED = {
     "Points in a sweep's grid": grid.MAX_POINTS,
     "Seeds": grid.MAX_SEEDS,
     "Runs": grid.MAX_RUNS,
-    "Jobs": grid.MAX_JOBS,
+    "Jobs": runner.MAX_JOBS,
     "Users in a problem for `solve`": snapshots.MAX_SNAPSHOT_USERS,
     "Bytes in a TOML file": validation.MAX_TOML_BYTES,
     "Levels of nesting in a scenario": validation.MAX_NESTING,

@@ -51,18 +51,17 @@ def paper(
     trials: int = 20,
     seed: int = 1,
     settings: Mapping[str, Any] | None = None,
-    times: Mapping[str, float] | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Reproduction:
     """Reruns one of the paper's figures, such as "4a", or all of them. Writes files only if given `out`.
 
     `policies` stand in for a figure's own. Each point is the mean of `trials` random snapshots. `settings` changes
-    the paper's parameters, such as `draft_tokens`, as `--set` does. So does `times`, its name in the first release.
+    the paper's parameters, such as `draft_tokens`, as `--set` does.
     """
     names = _chosen(figure)
     draws = validate(_Draws, {"trials": trials, "seed": seed}, "paper")
-    parameters = Parameters.of({**(times or {}), **(settings or {})})
+    parameters = Parameters.of(dict(settings or {}))
     grids = parameters.model_dump(include={"compute_shares", "memory_shares"}, exclude_none=True)
     given = _found([policies] if isinstance(policies, str) else policies, grids) if policies else None
     curves = {name: given or _found(EXPERIMENTS[name].policies, grids) for name in names if name != "1"}

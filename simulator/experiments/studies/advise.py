@@ -1,41 +1,30 @@
 """What would fix the misses: the same requests and channels again, with one thing changed."""
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
 from numbers import Real
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from simulator.errors import InputError
-from simulator.experiments.runner import Progress, Runner
+from simulator.experiments.runner import Progress, check_count
 from simulator.experiments.statistics import mean_interval
-from simulator.experiments.studies.grid import MAX_SEEDS, Grid, ScenarioSource, build_grid, check_count
+from simulator.experiments.studies import remedies as choosing
+from simulator.experiments.studies.campaign import Campaign, Findings, Folder, campaign
+from simulator.experiments.studies.grid import MAX_SEEDS, Grid, ScenarioSource
 from simulator.experiments.studies.levers import Diagnosis, find_levers
 from simulator.experiments.studies.loads import require_deadlines
 from simulator.experiments.studies.over_time import miss_curve
-from simulator.experiments.studies.record import Replication, check_out, description, failed_runs, runs_frame, saving
-from simulator.experiments.studies.remedies import (
-    CHOOSING_SEEDS,
-    Candidate,
-    Screening,
-    Trials,
-    choosing_runs,
-    diagnose,
-    is_clear,
-    metric,
-    paired,
-    ranked,
-)
+from simulator.experiments.studies.record import Replication, description, failed_runs, metric, seed_span
+from simulator.experiments.studies.remedies import CHOOSING_SEEDS, Prospect, is_clear, paired
 from simulator.policies.registry import POLICIES
-from simulator.report.study.advice_text import AS_IT_IS, describe_advice, flags, short_name
+from simulator.report.events import origin_text
+from simulator.report.study.advice import short_name
 from simulator.report.study.words import ENDS
-from simulator.results.csvfile import write_csv
-from simulator.results.folder import locked
 from simulator.scenario.loading import load
+from simulator.scenario.origin import typed
 
 if TYPE_CHECKING:
     from simulator.report.figures import Plot
@@ -44,26 +33,12 @@ _FEWEST_SEEDS, _MOST_SEEDS = 4, 10  # that measure, by default
 _AMPLE_REQUESTS = 6000  # over all of them
 
 
-class Advice:
-    """What `advise` returns. `print` it for the findings.
+class Advice(Findings):
+    """What `advise` returns. `remedies` lists those that help, best first, and `table` is remedies.csv."""
 
-    `remedies` lists those that help, best first, and `table` is the same as remedies.csv. `runs` is runs.csv, and
-    `summary` is what `--json` prints. `reused` counts the runs that were found in the output folder.
-    """
-
-    def __init__(self, grid: Grid, runs: Sequence[Replication], summary: dict[str, Any], reused: int) -> None:
-        self._grid, self._runs, self.summary, self.reused = grid, runs, summary, reused
-        self.remedies: list[dict[str, Any]] = summary["remedies"]
-
-    def __repr__(self) -> str:
-        return f"<Advice: {len(self.remedies)} remedies, from {len(self._runs):,} runs>"
-
-    def __str__(self) -> str:
-        return describe_advice(self.summary)
-
-    @cached_property
-    def runs(self) -> pd.DataFrame:
-        return runs_frame(self._runs)
+    def __init__(self, runs: Sequence[Replication], summary: dict[str, Any], reused: int) -> None:
+        super().__init__(runs, reused)
+        self.summary, self.remedies, self._tables = summary, summary["remedies"], {"remedies": "table"}
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -77,36 +52,24 @@ class Advice:
         columns = ["remedy", "flags", "needs_hardware", "gain", "gain_low", "gain_high", "on_time_share", "losers"]
         return pd.DataFrame(rows, columns=columns)
 
-    def plot_gains(self) -> "Plot":
-        """Each remedy's gain, with its 95% interval."""
-        from simulator.report.study.advice_plots import plot_gains
+    def plot_gains(self, **look: Any) -> "Plot":
+        """Each remedy's gain, with its 95% interval. `look` is as for `Study.plot_curves`."""
+        from simulator.report.study.search_plots import plot_gains
 
-        return plot_gains(self.summary)
+        return plot_gains(self.summary, **look)
 
-    def plot_misses(self) -> "Plot":
+    def plot_misses(self, **look: Any) -> "Plot":
         """The misses over time, as the scenario stands and with each remedy."""
-        from simulator.report.study.over_time import plot_misses
+        from simulator.report.study.plots import plot_misses
 
-        return plot_misses(self.summary)
-
-    def _save(self, out: Path, report: bool) -> None:
-        with saving(out, self._grid, self._runs, self.summary, report) as stage:
-            write_csv(self.table, stage / "remedies.csv")
+        return plot_misses(self.summary, **look)
 
 
 def advise(
-    scenario: ScenarioSource,
-    policy: Any = None,
-    *,
-    seeds: int | None = None,
-    least_gain: float = 0.01,
-    router: Any = None,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    out: str | os.PathLike[str] | None = None,
-    report: bool = True,
-    progress: Progress | None = None,
-) -> Advice:
+    scenario: ScenarioSource, policy: Any = None, *, seeds: int | None = None, least_gain: float = 0.01,
+    router: Any = None, jobs: int | None = None, scheduler: str | None = None, out: Folder = None, report: bool = True,
+    progress: Progress | None = None, **plugins: Any,
+) -> Advice:  # fmt: skip
     """Finds the changes that put more requests on time, and measures each on `seeds` seeds that did not choose it.
 
     By default that is 4 seeds, or up to 10 if a run is short. A remedy must gain at least the share `least_gain` of the
@@ -115,35 +78,31 @@ def advise(
     seeds = None if seeds is None else check_count("--seeds", seeds, MAX_SEEDS - CHOOSING_SEEDS, least=2)
     if not isinstance(least_gain, Real) or not 0 < least_gain < 1:
         raise InputError(f"--least-gain is a share between 0 and 1, such as 0.01 for one point, not {least_gain!r}")
-    base = load(scenario)
     if isinstance(policy, str) and policy in POLICIES:
-        base, policy = load(base, {"policy": policy}), None
-    policies, folder = None if policy is None else [policy], None if out is None else Path(out)
-    with locked(folder), Runner(jobs, scheduler, folder, progress) as runner:
-        grid = build_grid(base, None, policies, CHOOSING_SEEDS + (seeds or _MOST_SEEDS), router)
-        require_deadlines(base, "nothing to advise on")
-        if folder:
-            check_out(folder)
-        trials = Trials(runner, grid, policies, router)
-        summary = _search(trials, grid, policy is None, router is not None, least_gain, seeds)
-        advice = Advice(grid, list(trials.runs.values()), summary, runner.reused)
-        if folder:
-            advice._save(folder, report)
+        scenario = load(scenario, {"policy": policy})
+    policies = None if policy is None else [policy]
+    grid = Grid(scenario, None, policies, CHOOSING_SEEDS + (seeds or _MOST_SEEDS), router=router, **plugins)
+    require_deadlines(grid.cases[0].scenario, grid.sample_requests(grid.cases[0].scenario), "nothing to advise on")
+    with campaign(grid, jobs, scheduler, out, progress) as study:
+        advice = _search(study, least_gain, seeds)
+        study.save(advice, report)
     return advice
 
 
-def _search(
-    trials: Trials, grid: Grid, built_in: bool, own_router: bool, least_gain: float, seeds: int | None
-) -> dict[str, Any]:
-    choosing = choosing_runs(trials, grid.seeds[0])
-    _require_results(choosing)
-    seeds = seeds or max(round(_AMPLE_REQUESTS / metric(choosing, "requests").mean()), _FEWEST_SEEDS)
-    measuring = grid.seeds[CHOOSING_SEEDS:][:seeds]
-    diagnosis = diagnose(choosing, static="sharing" in choosing[0].output.assumed)
-    policy = grid.scenario.policy if built_in else None
-    wrong = 1 - metric(choosing, "on_time_share").mean() >= least_gain
-    screening = Screening(trials, choosing, least_gain)
-    candidates = screening.best_options(find_levers(grid.scenario, policy, own_router, diagnosis) if wrong else [])
+def _search(study: Campaign, least_gain: float, seeds: int | None) -> Advice:
+    grid, trials = study.grid, choosing.Trials(study)
+    first = choosing.choosing_runs(trials, grid.seeds[0])
+    _require_results(first)
+    seeds = seeds or max(round(_AMPLE_REQUESTS / metric(first, "requests").mean()), _FEWEST_SEEDS)
+    measuring, [scheme] = grid.seeds[CHOOSING_SEEDS:][:seeds], grid.schemes.values()
+    diagnosis = choosing.diagnose(first, static="sharing" in first[0].output.assumed)
+    policy = scheme.given if isinstance(scheme.given, str) and scheme.given in POLICIES and not scheme.options else None
+    levers = find_levers(
+        load(grid.scenario, scheme.changes), policy, "router" in grid.plugins | scheme.plugins, diagnosis
+    )
+    wrong = 1 - metric(first, "on_time_share").mean() >= least_gain
+    screening = choosing.Screening(trials, first, least_gain)
+    candidates = screening.best_options(levers if wrong else [])
     shortlist = screening.shortlist(candidates, diagnosis.leading)
     if together := screening.combination(shortlist):
         candidates, shortlist = [together, *candidates], [together, *shortlist]
@@ -155,18 +114,19 @@ def _search(
     verdicts = [_verdict(candidate, base, least_gain) for candidate in candidates]
     passed_over = [(each, "another setting was chosen") for each in screening.passed_over]
     helpful = [each for each, verdict in zip(candidates, verdicts, strict=True) if not verdict]
-    remedies = ranked([_remedy(candidate, base, diagnosis) for candidate in helpful])
-    curves = {AS_IT_IS: miss_curve(base)} | {
+    remedies = choosing.ranked([_remedy(candidate, base, diagnosis) for candidate in helpful])
+    curves = {"as it is": miss_curve(base)} | {
         short_name(place, remedy): miss_curve(next(each.runs for each in helpful if each.change == remedy["set"]))
         for place, remedy in enumerate(remedies, 1)
     }
     # The words are of the scenario as it stands, and the failures of all that was tried.
-    as_it_is = [run._replace(settings={}) for run in (*choosing, *base)]
-    every = description("advise", grid, list(trials.runs.values()))
+    as_it_is = [run._replace(settings={}) for run in (*first, *base)]
+    every_run = list({(run.settings["change"], run.spec.seed): run for run in study.runs}.values())
+    every = description("advise", grid, every_run)
     summary = description("advise", grid, as_it_is) | {name: every[name] for name in ("runs", "failures")}
-    chosen_by = [run.spec.seed for run in choosing]
-    summary["assumed"]["seeds"] = f"{_span(chosen_by)} to choose, and {_span(measuring)} to measure"
-    return summary | {
+    chosen_by = [run.spec.seed for run in first]
+    summary["assumed"]["seeds"] = f"{seed_span(chosen_by)} to choose, and {seed_span(measuring)} to measure"
+    summary |= {
         "remedies": remedies,
         "on_time_share": mean_interval(metric(base, "on_time_share").tolist())._asdict(),
         "causes": {cause: share for cause, share in diagnosis.causes.items() if share},
@@ -182,6 +142,7 @@ def _search(
         "policies": list(curves),
         "over_time": [{"settings": {}, "policies": curves}],
     }
+    return Advice(every_run, summary, study.runner.reused)
 
 
 def _require_results(runs: Sequence[Replication]) -> None:
@@ -192,21 +153,17 @@ def _require_results(runs: Sequence[Replication]) -> None:
         raise InputError("a run has no request to judge. Lengthen the scenario, or shorten analysis.warmup_s.")
 
 
-def _span(seeds: Sequence[int]) -> str:
-    return f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else str(seeds[0])
-
-
-def _identity(candidate: Candidate) -> dict[str, Any]:
+def _identity(candidate: Prospect) -> dict[str, Any]:
     first, *others = (lever.name for lever in candidate.levers)
     return {
         "name": " + ".join([first, *(name[0].lower() + name[1:] for name in others)]),
         "set": candidate.change,
-        "flags": flags(candidate.change),
+        "flags": origin_text("", [typed(key, value) for key, value in candidate.change.items()]),
         "needs_hardware": any(lever.hardware for lever in candidate.levers),
     }
 
 
-def _verdict(candidate: Candidate, base: Sequence[Replication], least_gain: float) -> str:
+def _verdict(candidate: Prospect, base: Sequence[Replication], least_gain: float) -> str:
     """Why it is no remedy, or nothing if it is one."""
     if not candidate.runs:
         return "others gained more" if candidate.screened >= least_gain else "no gain"
@@ -214,14 +171,11 @@ def _verdict(candidate: Candidate, base: Sequence[Replication], least_gain: floa
         return "a run failed"
     if not is_clear(candidate.runs, base, least_gain):
         return "not clear on other seeds"
-    return (
-        ""
-        if all(is_clear(candidate.runs, part.runs, least_gain) for part in candidate.parts)
-        else "no better than a part"
-    )
+    beats_parts = all(is_clear(candidate.runs, part.runs, least_gain) for part in candidate.parts)
+    return "" if beats_parts else "no better than a part"
 
 
-def _remedy(candidate: Candidate, base: Sequence[Replication], diagnosis: Diagnosis) -> dict[str, Any]:
+def _remedy(candidate: Prospect, base: Sequence[Replication], diagnosis: Diagnosis) -> dict[str, Any]:
     runs, levers = candidate.runs, candidate.levers
     caveats = [lever.caveat for lever in levers if lever.caveat]
     if runs[0].output.assumed["gpu"] != base[0].output.assumed["gpu"]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from simulator.errors import InputError
 from simulator.experiments.studies.crossing import STEPS_TO_DOUBLE, factor
-from simulator.experiments.studies.grid import sample_requests
+from simulator.experiments.studies.grid import Grid
 from simulator.request import Floats, Requests
 from simulator.results.limits import Limits
 from simulator.results.timeseries import MAX_WINDOWS
@@ -72,15 +72,15 @@ class Loads:
         return load(self.scenario, {f"workload.arrivals.{key}": value for key, value in changes.items()})
 
 
-def find_loads(scenario: Scenario) -> Loads:
+def find_loads(grid: Grid, scenario: Scenario) -> Loads:
     """The loads that can be tried, or an error if the scenario has no capacity to speak of."""
     workload = scenario.workload
     if workload.clients:
-        require_deadlines(scenario)
+        require_deadlines(scenario, grid.sample_requests(scenario))
         count = workload.clients.count
         most = max(min(MAX_USERS, MOST_REQUESTS / _LEAST_TURNS) / count, 1)
         return replace(_ladder(scenario, 0, 1, 0.51 / count, most), unit="clients")
-    loads = _trace_loads(scenario) if workload.trace else _rate_loads(scenario)
+    loads = _trace_loads(scenario) if workload.trace else _rate_loads(grid, scenario)
     return replace(loads, unit="sessions") if any(kind.turns != 1 for kind in workload.classes) else loads
 
 
@@ -120,7 +120,7 @@ def _longest_s(scenario: Scenario) -> float:
     return min(MAX_SECONDS, (scenario.analysis.window_s or np.inf) * MAX_WINDOWS) / 10
 
 
-def _rate_loads(scenario: Scenario) -> Loads:
+def _rate_loads(grid: Grid, scenario: Scenario) -> Loads:
     arrivals = scenario.workload.arrivals
     times, rates = np.array(arrivals.rate_per_s if _is_curve(scenario) else [[0, arrivals.rate_per_s]]).T
 
@@ -141,7 +141,7 @@ def _rate_loads(scenario: Scenario) -> Loads:
     if (peak_per_s := _peak_per_s(scenario, times, rates)) > own * 1.001:
         loads = replace(loads, own_peak_per_s=peak_per_s, peak="curve" if _is_curve(scenario) else "surge")
     first = loads.at(max(loads.lowest, min(0, loads.highest)))
-    require_deadlines(first)
+    require_deadlines(first, grid.sample_requests(first))
     return loads
 
 
@@ -164,7 +164,7 @@ def _trace_loads(scenario: Scenario) -> Loads:
     requests = complete(recorded, columns, notes)
     if times_s[-1] == times_s[0]:
         raise InputError(f"{trace.path}: its requests all arrive at once, so it has no rate to raise or lower.")
-    require_deadlines(recorded, requests=requests)
+    require_deadlines(recorded, requests)
     own = float((len(times_s) - 1) / (times_s[-1] - times_s[0]))
     first = trace.rate_per_s / own if trace.rate_per_s else trace.speed or 1
     # A warm-up is in simulated time. Faster than this, it would take more than half of the trace.
@@ -188,8 +188,7 @@ def _ladder(scenario: Scenario, own_rate_per_s: float, first_multiple: float, le
     return Loads(scenario, own_rate_per_s, first_multiple, lowest * STEPS_TO_DOUBLE, highest * STEPS_TO_DOUBLE)
 
 
-def require_deadlines(scenario: Scenario, lack: str = "no capacity to find", requests: Requests | None = None) -> None:
-    requests = sample_requests(scenario) if requests is None else requests
+def require_deadlines(scenario: Scenario, requests: Requests, lack: str = "no capacity to find") -> None:
     if not Limits.of(scenario, requests).bind(requests):
         name = scenario.workload.classes[0].name
         raise InputError(

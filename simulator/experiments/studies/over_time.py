@@ -2,22 +2,16 @@
 
 from collections.abc import Sequence
 from math import ceil
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from simulator.experiments.statistics import mean_intervals
 from simulator.experiments.studies.record import Replication
-from simulator.report.study.words import cell
 from simulator.request import Floats
 from simulator.results.timeseries import share
 
 _COLUMNS = "time_s", "window_s", "arrivals", "miss_share", "low", "high"
-
-
-def leading_cells(run: Replication) -> dict[str, Any]:
-    return {"policy": run.spec.label, **{key: cell(value) for key, value in run.settings.items()}}
 
 
 def miss_curve(case: Sequence[Replication]) -> dict[str, list[float | None]]:
@@ -29,7 +23,7 @@ def miss_curve(case: Sequence[Replication]) -> dict[str, list[float | None]]:
 def timeseries_frame(cases: Sequence[Sequence[Replication]]) -> pd.DataFrame:
     curves = [_curve(case) for case in cases]
     rows = np.repeat(range(len(cases)), [curve.shape[1] for curve in curves])
-    table = pd.DataFrame([leading_cells(case[0]) for case in cases]).loc[rows].reset_index(drop=True)
+    table = pd.DataFrame([case[0].cells for case in cases]).loc[rows].reset_index(drop=True)
     table[list(_COLUMNS)] = np.concatenate(curves, axis=1).T
     return table
 
@@ -37,7 +31,7 @@ def timeseries_frame(cases: Sequence[Sequence[Replication]]) -> pd.DataFrame:
 def episodes_frame(runs: Sequence[Replication]) -> pd.DataFrame:
     names = dict.fromkeys(name for run in runs for name in run.output.episodes)
     rows = [
-        leading_cells(run) | {"seed": run.spec.seed} | dict(zip(run.output.episodes, episode, strict=True))
+        run.cells | {"seed": run.spec.seed} | dict(zip(run.output.episodes, episode, strict=True))
         for run in runs
         for episode in zip(*run.output.episodes.values(), strict=True)
     ]
@@ -46,8 +40,7 @@ def episodes_frame(runs: Sequence[Replication]) -> pd.DataFrame:
 
 def _curve(case: Sequence[Replication]) -> Floats:
     """A row for each of `_COLUMNS`. A window's share is the mean of the seeds that had a request in it."""
-    outputs = [run.output for run in case if not run.output.error]
-    if not outputs:
+    if not (outputs := [run.output for run in case if not run.output.error]):
         return np.empty((len(_COLUMNS), 0))
     window_s = max(output.window_s for output in outputs)
     end_s = max(output.window_s * output.series.shape[1] for output in outputs)

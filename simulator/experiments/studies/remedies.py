@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from simulator.errors import InputError
-from simulator.experiments.runner import Runner
 from simulator.experiments.statistics import mean_intervals
-from simulator.experiments.studies.grid import Grid, build_grid
+from simulator.experiments.studies.campaign import Campaign
+from simulator.experiments.studies.grid import Case
 from simulator.experiments.studies.levers import Change, Diagnosis, Lever, compatible
-from simulator.experiments.studies.record import Replication, replicate
+from simulator.experiments.studies.record import Replication, metric
+from simulator.experiments.studies.schemes import Contender
 from simulator.report.study.words import show_settings
-from simulator.request import Floats
 from simulator.results.causes import CAUSES
 from simulator.scenario.loading import load
 
@@ -26,16 +26,12 @@ _SHARE = "on_time_share"
 
 
 @dataclass(eq=False)
-class Candidate:
+class Prospect:
     levers: list[Lever]
     change: Change
     screened: float  # its gain on the choosing seeds
-    parts: list["Candidate"] = field(default_factory=list)  # of a combination
+    parts: list["Prospect"] = field(default_factory=list)  # of a combination
     runs: list[Replication] = field(default_factory=list)  # on the measuring seeds, if it got that far
-
-
-def metric(runs: Sequence[Replication], name: str) -> Floats:
-    return np.array([run.output.metrics.get(name) for run in runs], dtype=float)
 
 
 def paired(
@@ -50,32 +46,31 @@ def paired(
 
 
 class Trials:
-    """Runs changes to one scenario, and keeps every run."""
+    """Runs changes to a study's one case."""
 
-    def __init__(self, runner: Runner, grid: Grid, policy: Any, router: Any) -> None:
-        self._runner, self._grid, self._policy, self._router = runner, grid, policy, router
-        self._grids: dict[str, Grid | None] = {show_settings({}): grid}
-        self.runs: dict[tuple[str, int], Replication] = {}
+    def __init__(self, study: Campaign) -> None:
+        self._study = study
+        self._cases: dict[str, Case | None] = {"": study.grid.cases[0]}  # by the change, as it is shown
 
     def possible(self, change: Change) -> bool:
         """Whether the scenario can be run with it. A card may be too small, or a policy lack its draft."""
-        if (name := show_settings(change)) not in self._grids:
-            self._grids[name] = None
+        if (name := show_settings(change)) not in self._cases:
+            grid, self._cases[name] = self._study.grid, None
+            [(label, scheme)] = grid.schemes.items()
+            scenario = load(grid.scenario, scheme.changes)
+            if "policy" in change:  # which also ends the old one's part as a cell scheduler
+                kept = {role: given for role, given in scheme.plugins.items() if given != scheme.given}
+                label, scheme = change["policy"], Contender(change["policy"], plugins=kept)
             with suppress(InputError):
-                policy = None if "policy" in change else self._policy
-                scenario = load(self._grid.scenario, change)
-                self._grids[name] = build_grid(scenario, None, policy, 1, self._router, check_workloads=False)
-        return self._grids[name] is not None
+                case = grid.case(label, replace(scheme, changes={}), load(scenario, change), {"change": name})
+                self._cases[name] = None if case.too_small else case
+        return self._cases[name] is not None
 
     def run(self, changes: Sequence[Change], seeds: Sequence[int], stage: str) -> list[list[Replication]]:
-        grids = [self._grids[show_settings(change)] for change in changes]
-        plan = [(replace(grid, seeds=seeds), grid.points[0], next(iter(grid.policies))) for grid in grids if grid]
-        cases = [
-            [run._replace(settings={"stage": stage, "change": show_settings(change)}) for run in case]
-            for change, case in zip(changes, replicate(self._runner, plan), strict=True)
-        ]
-        self.runs |= {(run.settings["change"], run.spec.seed): run for case in cases for run in case}
-        return cases
+        cases = ((name, self._cases[name]) for name in map(show_settings, changes))
+        return self._study.run(
+            [replace(case, settings={"stage": stage, "change": name}) for name, case in cases if case], seeds
+        )
 
 
 def choosing_runs(trials: Trials, first_seed: int) -> list[Replication]:
@@ -106,10 +101,10 @@ class Screening:
 
     def __init__(self, trials: Trials, base: Sequence[Replication], least_gain: float) -> None:
         self._trials, self._base, self._least_gain = trials, base, least_gain
-        self.passed_over: list[Candidate] = []  # other settings of the levers that help
+        self.passed_over: list[Prospect] = []  # other settings of the levers that help
         self._room = 1 - float(metric(base, _SHARE).mean())
 
-    def best_options(self, levers: Iterable[Lever]) -> list[Candidate]:
+    def best_options(self, levers: Iterable[Lever]) -> list[Prospect]:
         """For each lever, the mildest option that does about as well as its best. The best lever comes first."""
         pending = [
             (lever, options) for lever in levers if (options := list(filter(self._trials.possible, lever.options)))
@@ -117,23 +112,23 @@ class Screening:
         probes = [options[-1:] if lever.ladder else options for lever, options in pending]
         self._gains([option for options in probes for option in options])
         searches = [(*each, max(self._gains(tried))) for each, tried in zip(pending, probes, strict=True)]
-        chosen = [Candidate([lever], options[-1], best) for lever, options, best in searches if best < self._least_gain]
+        chosen = [Prospect([lever], options[-1], best) for lever, options, best in searches if best < self._least_gain]
         searches = [search for search in searches if search[2] >= self._least_gain]
         while searches:
             gains, left = self._gains([options[0] for _, options, _ in searches]), []
             for (lever, options, best), gain in zip(searches, gains, strict=True):
                 # The last tenth of a gain is seldom worth a dearer purchase.
                 if gain >= best - (best / 10 if lever.hardware else min(self._least_gain, best / 10)):
-                    chosen.append(Candidate([lever], options[0], gain))
+                    chosen.append(Prospect([lever], options[0], gain))
                     if len(options) > 1 and lever.ladder:
-                        self.passed_over.append(Candidate([lever], options[-1], best))
+                        self.passed_over.append(Prospect([lever], options[-1], best))
                 else:
-                    self.passed_over.append(Candidate([lever], options[0], gain))
+                    self.passed_over.append(Prospect([lever], options[0], gain))
                     left.append((lever, options[1:], best))
             searches = left
         return sorted(chosen, key=lambda each: -each.screened)
 
-    def shortlist(self, candidates: Sequence[Candidate], leading: str) -> list[Candidate]:
+    def shortlist(self, candidates: Sequence[Prospect], leading: str) -> list[Prospect]:
         """Those worth measuring. The best for the leading cause and the best free one are always among them."""
         helpful = [each for each in candidates if each.screened >= self._least_gain]
         sure = [
@@ -144,7 +139,7 @@ class Screening:
         kept = [each for each in helpful if each in sure]
         return [each for each in helpful if each in kept + others[: _MOST_MEASURED - len(kept)]]
 
-    def combination(self, candidates: Sequence[Candidate]) -> Candidate | None:
+    def combination(self, candidates: Sequence[Prospect]) -> Prospect | None:
         """Adds to the best remedy each other that adds to it. If the best leaves nothing to gain, to the best free."""
         if candidates and self._room - candidates[0].screened < 2 * self._least_gain:
             candidates = [each for each in candidates if not each.levers[0].hardware]
@@ -159,7 +154,7 @@ class Screening:
                 [gain] = self._gains([change])
                 if gain >= best.screened + 2 * self._least_gain:
                     parts = [*parts, other]
-                    best = Candidate(best.levers + other.levers, change, gain, parts)
+                    best = Prospect(best.levers + other.levers, change, gain, parts)
         return best if best.parts else None
 
     def _gains(self, changes: Sequence[Change]) -> list[float]:

@@ -6,23 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from simulator.experiments.runner import Runner
 from simulator.experiments.statistics import share_interval
+from simulator.experiments.studies.campaign import Campaign
 from simulator.experiments.studies.crossing import Crossing
-from simulator.experiments.studies.grid import Grid, GridPoint
+from simulator.experiments.studies.grid import Case
 from simulator.experiments.studies.loads import Loads
-from simulator.experiments.studies.record import Replication, replicate
+from simulator.experiments.studies.record import Replication
 from simulator.experiments.studies.tally import Tally, as_figures
 from simulator.report.study.words import NOT_RANDOM
 from simulator.results.causes import CAUSES
 
 
 @dataclass
-class Search:
-    """One policy's search at one grid point."""
+class LoadSearch:
+    """For one case of a study."""
 
-    point: GridPoint
-    label: str
+    case: Case
     loads: Loads
     metric: str
     window_s: float | None
@@ -31,15 +30,15 @@ class Search:
     tallies: dict[int, Tally] = field(default_factory=dict)
     failed: bool = False  # a mean without its failed runs would be biased, so one ends the search
 
-    def next_points(self) -> dict[int, GridPoint]:
+    def next_cases(self) -> dict[int, Case]:
         """What to run now, by step. Nothing is left once the search has ended."""
-        steps = [] if self.failed or self.label in self.point.too_small else self.crossing.next_steps()
-        return {step: replace(self.point, settings=self.settings(step), scenario=self.loads.at(step)) for step in steps}
+        steps = [] if self.failed or self.case.too_small else self.crossing.next_steps()
+        return {step: replace(self.case, settings=self.settings(step), scenario=self.loads.at(step)) for step in steps}
 
     def settings(self, step: int) -> dict[str, Any]:
         loads = self.loads
         load = {"clients": loads.clients(step)} if loads.unit == "clients" else {"rate_per_s": loads.rate_per_s(step)}
-        return self.point.settings | load | {"multiple": loads.multiple(step)}
+        return self.case.settings | load | {"multiple": loads.multiple(step)}
 
     def rate_per_s(self, step: int) -> float:
         if self.loads.unit != "clients":
@@ -50,7 +49,7 @@ class Search:
         """Takes in the steps that have been run since the last call."""
         for step in self.runs.keys() - self.tallies.keys():
             outputs = [run.output for run in self.runs[step]]
-            self.tallies[step] = tally = Tally.of(outputs, [self.label], len(outputs))
+            self.tallies[step] = tally = Tally.of(outputs, [self.case.label], len(outputs))
             if not tally.finished.all():
                 self.failed = True
                 continue
@@ -78,7 +77,7 @@ class Search:
         best = None if self.failed else crossing.best
         status = "failed" if self.failed else "none" if best is None else "found"
         status = "no_limit" if best == crossing.highest else status
-        status = "too_small" if self.label in self.point.too_small else status
+        status = "too_small" if self.case.too_small else status
         fixed = (
             bool(self.tallies)
             and not self.failed
@@ -88,22 +87,22 @@ class Search:
         if status != "found" or fixed or len(next(iter(self.runs.values()))) < 2:
             ends = None, None
         steps = dict(zip(("mean", "low", "high"), (best if status == "found" else None, *ends), strict=True))
-        machines = self.point.machines
+        machines = self.case.machines
         return {
-            "policy": self.label,
-            "settings": self.point.settings,
+            "policy": self.case.label,
+            "settings": self.case.settings,
             "status": status,
             "rate_per_s": {name: None if at is None else self.rate_per_s(at) for name, at in steps.items()},
             "multiple": {name: None if at is None else loads.multiple(at) for name, at in steps.items()},
             "peak_per_s": {name: None if at is None else loads.peak_per_s(at) or None for name, at in steps.items()},
             **({"note": NOT_RANDOM} if fixed else {}),
-            "own_load": "trace" if self.point.scenario.workload.trace else "scenario",
+            "own_load": "trace" if self.case.scenario.workload.trace else "scenario",
             "own_rate_per_s": loads.own_rate_per_s,
             "own_peak_per_s": loads.own_peak_per_s,
             "peak": loads.peak,
             "unit": loads.unit,
             **({"own_clients": loads.clients(0)} if loads.unit == "clients" else {}),
-            "retries": any(kind.retries for kind in self.point.scenario.workload.classes),
+            "retries": any(kind.retries for kind in self.case.scenario.workload.classes),
             "gpu": ", ".join(dict.fromkeys(machine.gpu for machine in machines)),
             "estimated_gpus": list(dict.fromkeys(machine.gpu for machine in machines if machine.estimated)),
             "tried": [
@@ -132,10 +131,10 @@ class Search:
         return max(misses, key=misses.__getitem__) if any(misses.values()) else None
 
 
-def run_searches(runner: Runner, grid: Grid, searches: Sequence[Search]) -> None:
+def run_searches(study: Campaign, searches: Sequence[LoadSearch]) -> None:
     """All go on together, so that every core has runs to do."""
-    while plan := [(search, *each) for search in searches for each in search.next_points().items()]:
-        cases = replicate(runner, [(grid, point, search.label) for search, _, point in plan])
+    while plan := [(search, *each) for search in searches for each in search.next_cases().items()]:
+        cases = study.run([case for *_, case in plan])
         for (search, step, _), runs in zip(plan, cases, strict=True):
             search.runs[step] = runs
         for search in searches:

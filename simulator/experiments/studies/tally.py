@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,11 @@ from simulator.errors import InputError, suggest
 from simulator.experiments.run_spec import RunOutput
 from simulator.experiments.statistics import mean_intervals
 from simulator.report.study.words import NOT_RANDOM, unit
-from simulator.request import Bools, Floats
+from simulator.request import Bools, Floats, Ints
 
 _MORE_IS_BETTER = (
-    "on_time",
-    "on_time_share",
-    "goodput_per_s",
-    "jain_index",
-    "answered_share",
-    "hit_share",
-    "output_tokens_per_s",
-)
+    "on_time", "on_time_share", "goodput_per_s", "jain_index", "answered_share", "hit_share", "tokens_per_s",
+)  # fmt: skip
 # Requests are dealt out to users and classes at random, even where that changes nothing that happens to them.
 _BY_LABEL = ("fairness.", "by_class.")
 
@@ -64,6 +59,11 @@ class Tally:
         return metric in self.metrics and not np.isnan(self.values[:, :, self.column(metric)]).all()
 
     @cached_property
+    def runs(self) -> Ints:
+        """By point, policy and metric: how many seeds have a figure."""
+        return np.asarray(np.count_nonzero(~np.isnan(self.values), axis=3))
+
+    @cached_property
     def fixed(self) -> Bools:
         """By point, policy and metric: whether nothing is random, since several seeds gave the same results."""
         varies = np.fmax.reduce(self.values, axis=3) > np.fmin.reduce(self.values, axis=3)
@@ -93,7 +93,7 @@ class Tally:
 
     def figures(self, point: int, policy: int, metric: str) -> dict[str, Any]:
         at = point, policy, self.column(metric)
-        figures = as_figures(self.means[at]) | {"runs": int(np.sum(~np.isnan(self.values[at])))}
+        figures = as_figures(self.means[at]) | {"runs": self.runs.item(at)}
         if self.fixed[at]:
             figures["note"] = NOT_RANDOM
         if policy:
@@ -124,7 +124,7 @@ class Tally:
 
 def as_figures(interval: Floats) -> dict[str, Any]:
     figures = zip(("mean", "low", "high"), interval.tolist(), strict=True)
-    return {name: None if np.isnan(figure) else figure for name, figure in figures}
+    return {name: None if isnan(figure) else figure for name, figure in figures}
 
 
 def _intervals(values: Floats, fixed: Bools) -> Floats:

@@ -10,9 +10,10 @@ from matplotlib.axes import Axes
 
 from simulator.errors import InputError
 from simulator.report.events import events_of
-from simulator.report.figures import PAGE_INCHES, Plot, percent_ticks, renamed, tidy, time_ticks, top_legend
+from simulator.report.figures import PAGE_INCHES, Plot, percent_ticks, renamed, tidy, top_legend
+from simulator.report.run.findings import useful_panels
 from simulator.report.run.steps import time_steps
-from simulator.report.spans import ROW_INCHES, draw_rows, event_rows, shade
+from simulator.report.spans import event_rows, shade, time_panels
 from simulator.report.style import CAUSE_COLOURS, CLASS_STYLES, FAINT, INK, fill_style
 from simulator.request import Floats
 from simulator.results.result import Result
@@ -42,34 +43,16 @@ def plot_dynamics(
     warmup_s = result.scenario.analysis.warmup_s
     events = {"warm-up": [(start_s, min(warmup_s, end_s))]} if warmup_s > start_s else {}
     events |= event_rows(events_of(result.scenario), start_s, end_s)
-    heights = [1.4 if name == "misses" else 0.85 for name in names] + [ROW_INCHES * len(events)] * bool(events)
-    plot = Plot(view.steps, width_inches)
-    column = plot.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    legends = 0.0
-    for name, axes in zip(names, column, strict=False):
+    plot, heights = Plot(view.steps, width_inches), [1.4 if name == "misses" else 0.85 for name in names]
+    events = {view.labels.get(name, name): spans for name, spans in events.items()}
+    for name, axes in zip(names, time_panels(plot, heights, events, start_s, end_s), strict=True):
         _PANELS[name](axes, view)
         tidy(axes)
         shade(axes, events)
-        legends += top_legend(axes)
-    if events:
-        draw_rows(column[-1], {view.labels.get(name, name): spans for name, spans in events.items()}, start_s, end_s)
-    column[-1].set(xlabel="Time (s); a request counts when it arrives", xlim=(start_s, end_s))
-    time_ticks(column[-1])
-    plot.set_figheight(sum(heights) + legends + 0.13 * len(heights) + 0.45)
+        plot.set_figheight(plot.get_figheight() + top_legend(axes))
+    plot.axes[-1].set_xlabel("Time (s); a request counts when it arrives")
     plot.align_ylabels()
     return plot
-
-
-def useful_panels(result: Result) -> list[str]:
-    """Those that have something to show."""
-    summary = result.summary
-    judged = summary["on_time_share"] is not None
-    wanted = {
-        "misses": judged or any(summary["miss_causes"].values()),
-        "classes": judged and sum(map(bool, result.tables["requests"].counts("class").values())) > 1,
-        "channel": result.timeseries["uplink_snr_db"].notna().any(),
-    }
-    return [name for name in _PANELS if wanted.get(name, True)]
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,17 @@
-"""What a run showed, in the sentences that the page and the terminal share."""
+"""What a run showed, in sentences."""
 
 from math import isnan
 from typing import Any
 
 import numpy as np
 
-from simulator.report.events import event_name, events_of, origin_text
+from simulator.report.events import event_name, events_of
 from simulator.report.run.stages import ROUND_STAGES
 from simulator.report.words import count, number, percent, seconds
 from simulator.results.causes import CAUSES
 from simulator.results.result import Result
 
 TIMES = {"ttft_s": "first token", "tpot_s": "each later token", "itl_s": "longest gap", "latency_s": "latency"}
-MOST_CLASSES = 20
-MOST_EPISODES = 10
 _NEARLY_ALL = 0.95
 
 
@@ -95,21 +93,27 @@ def load_text(result: Result) -> str:
     return f"{mean} requests a second over {number(span_s)} s, and {peak} in the busiest {seconds(window_s)} s"
 
 
-def assumptions(result: Result) -> dict[str, Any]:
-    origin = result.scenario.origin
-    scenario = {"scenario": text} if (text := origin_text(origin.name, origin.changes)) else {}
-    return {**scenario, "load": load_text(result), **result.summary["assumed"]}
-
-
-def mode_sentence(summary: dict[str, Any]) -> str:
-    modes = summary["modes"]
-    on_devices = f", and {modes['device']:,} were drafted on their devices" if modes.get("device") else ""
-    return f"{modes['ad']:,} ran under AD and {modes['sd']:,} under SD{on_devices}"
+def useful_panels(result: Result) -> list[str]:
+    """The panels of `plot_dynamics` that have something to show."""
+    judged = result.summary["on_time_share"] is not None
+    wanted = {
+        "load": True,
+        "misses": judged or any(result.summary["miss_causes"].values()),
+        "classes": judged and sum(map(bool, result.tables["requests"].counts("class").values())) > 1,
+        **dict.fromkeys(("modes", "memory", "queue"), True),
+        "channel": not np.isnan(result.tables["timeseries"]["uplink_snr_db"]).all(),
+    }
+    return [name for name, useful in wanted.items() if useful]
 
 
 def work_sentences(summary: dict[str, Any]) -> list[str]:
-    """Tasks, and what the GPU's time went to, as far as the run has them and the folder holds them."""
-    sentences = []
+    """The worst window, modes, tasks, and what the GPU's time went to, as far as the run has them."""
+    modes, worst = summary["modes"], summary["worst_window_on_time_share"]
+    on_devices = f", and {modes['device']:,} were drafted on their devices" if modes.get("device") else ""
+    sentences = [
+        f"The worst {seconds(summary['window_s'])} s window had {percent(worst)} on time." * (worst is not None),
+        f"{modes['ad']:,} ran under AD and {modes['sd']:,} under SD{on_devices}.",
+    ]
     if ((tasks := summary.get("tasks", {})).get("attempts_per_task") or 1) > 1:
         sentences.append(
             f"Each attempt counts as a request. Of {count(tasks['count'], 'task')}, {percent(tasks['answered_share'])} "
@@ -150,32 +154,10 @@ def ranked_causes(summary: dict[str, Any]) -> dict[str, int]:
     return {cause: size for cause, size in sorted(summary["miss_causes"].items(), key=lambda item: -item[1]) if size}
 
 
-def ranked_classes(summary: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    """The classes with the most requests, largest first if some are left out."""
-    classes = [item for item in summary["by_class"].items() if item[1]["requests"]]
-    if len(classes) > MOST_CLASSES:
-        classes = sorted(classes, key=lambda item: -item[1]["requests"])[:MOST_CLASSES]
-    return dict(classes)
-
-
-def class_figures(group: dict[str, Any]) -> dict[str, str]:
-    """One class's row of a table, by heading."""
-    figures = {"Requests": number(group["requests"]), "On time": percent(group["on_time_share"])}
-    if "goodput_per_s" not in group:  # an earlier release saved it
-        return figures
-    return figures | {
-        "Goodput (1/s)": number(group["goodput_per_s"]),
-        "First token p99 (s)": number(group["ttft_s"]["p99"]),
-        "Longest gap p99 (s)": number(group["itl_s"]["p99"]),
-        "Latency p50 (s)": number(group["latency_s"]["p50"]),
-        "Latency p99 (s)": number(group["latency_s"]["p99"]),
-    }
-
-
-def energy_text(summary: dict[str, Any]) -> str:
+def energy_sentence(summary: dict[str, Any]) -> str:
     """Empty if there is no estimate."""
     energy = summary["energy"]
     if not energy or energy["joules_per_on_time_request"] is None:
         return ""
     which = "finished" if summary["on_time_share"] is None else "on time"
-    return f"{number(energy['joules_per_on_time_request'])} J for each request {which} ({energy['basis']})"
+    return f"Energy: {number(energy['joules_per_on_time_request'])} J for each request {which} ({energy['basis']})."

@@ -17,11 +17,6 @@ _MEASURED, _SIMULATED, _LOST = INK, "#0072B2", "#D55E00"
 _MOST_POINTS = 600  # evenly through the run, so that the page stays small
 
 
-def has_measured(result: Result) -> bool:
-    """A result saved by an earlier release has the error, but not the times."""
-    return bool(measured_times(result.tables["requests"]))
-
-
 def plot_measured(result: Result) -> Plot:
     """Each request's measured and simulated times: through the run, and one against the other."""
     table = result.tables["requests"].rows(slice(result.summary["warmup_requests"], None))

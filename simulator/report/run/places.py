@@ -12,12 +12,11 @@ from simulator.errors import InputError
 from simulator.report import figures
 from simulator.report.events import events_of, span_s
 from simulator.report.figures import PAGE_INCHES, TEXT_PT, Plot, tidy
-from simulator.report.run.where import KINDS, ranked_places
-from simulator.report.spans import ROW_INCHES, draw_rows, event_rows
+from simulator.report.run.where import KINDS, MOST_PLACES, ranked_places
+from simulator.report.spans import event_rows, time_panels
 from simulator.report.style import INK
 from simulator.results.result import Result
 
-MOST_ROWS = 10
 _MOST_STEPS = 60
 _ROW_INCHES = 0.17
 
@@ -61,18 +60,14 @@ def plot_places(
     names, edges = list(steps[kind].unique()), np.r_[steps["start_s"].unique(), steps["end_s"].max()]
     events = event_rows(events_of(result.scenario), edges[0], edges[-1])
     chosen = [known[name] for name in panels or known]
-    heights = [max(_ROW_INCHES * len(names), 0.5)] * len(chosen) + [ROW_INCHES * len(events)] * bool(events)
-    plot = Plot(steps, width_inches, sum(heights) + 0.3 * len(chosen) + 0.5)
-    column = plot.subplots(len(heights), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    for panel, axes in zip(chosen, column, strict=False):
+    plot, heights = Plot(steps, width_inches), [max(_ROW_INCHES * len(names), 0.5) + 0.17] * len(chosen)
+    column = time_panels(plot, heights, events, edges[0], edges[-1])
+    plot.axes[-1].set_xlabel("Time (s)")
+    for panel, axes in zip(chosen, column, strict=True):
         _heat(axes, panel, steps[panel.column].to_numpy().reshape(len(names), -1), edges)
         axes.set_yticks(np.arange(len(names)) + 0.5, figures.labels([labels.get(name, name) for name in names], 16))
         if kind == "server":
             _hatch_outages(axes, result, names, edges[-1])
-    if events:
-        draw_rows(column[-1], events, edges[0], edges[-1])
-    column[-1].set(xlabel="Time (s)", xlim=(edges[0], edges[-1]))
-    figures.time_ticks(column[-1])
     return plot
 
 
@@ -83,7 +78,7 @@ def _steps(result: Result, kind: str, first: list[str]) -> pd.DataFrame:
     step = starts_s.searchsorted(series["time_s"]) // -(-len(starts_s) // _MOST_STEPS)
     present, ranked = set(series[kind]), [place.name for place in ranked_places(result, kind)]
     order = [name for name in dict.fromkeys([*first, *ranked]) if name in present]
-    shown = order if len(order) <= MOST_ROWS + 1 else order[:MOST_ROWS]
+    shown = order if len(order) <= MOST_PLACES + 1 else order[:MOST_PLACES]
     row = series[kind].astype(object).map({name: row for row, name in enumerate(shown)}).fillna(len(shown))
     length_s = series["end_s"] - series["time_s"]
     values = {"arrivals_per_s": series["arrivals"] / length_s, "misses_per_s": series["misses"] / length_s}

@@ -1,24 +1,50 @@
 """Pictures of a run. Each is a matplotlib figure with the numbers that it shows in `data`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from simulator.report.figures import PAGE_INCHES, Plot, percent_ticks, renamed, save_plot, tidy, top_legend
+from simulator.report.figures import PAGE_INCHES, Plot, percent_ticks, renamed, tidy, top_legend
 from simulator.report.run.dynamics import plot_dynamics, plot_misses
+from simulator.report.run.findings import useful_panels
+from simulator.report.run.measured import plot_measured
 from simulator.report.run.network_map import plot_network
 from simulator.report.run.places import plot_places
+from simulator.report.run.sinr_map import has_sinr_map, plot_sinr
 from simulator.report.run.stages import stage_times_s
 from simulator.report.run.where import counted
 from simulator.report.style import CLASS_STYLES, INK, fill_style
 from simulator.request import OUTCOMES, Bools
+from simulator.results.measured import measured_times
 from simulator.results.result import Result
 from simulator.results.timeseries import largest_classes
 
-__all__ = ["plot_dynamics", "plot_misses", "plot_network", "plot_places", "plot_slack", "plot_stages", "save_plot"]
-
 _CURVE_POINTS = 400
+
+
+def plot_drawers(result: Result) -> dict[str, Callable[[], Plot]]:
+    """A function for each plot that has something to show, by its name in a page or a file."""
+    summary, tables, panels = result.summary, result.tables, useful_panels(result)
+    requests = len(tables["requests"])
+    outcomes = [name for name in panels if name in ("load", "misses", "classes")]  # the others are evidence of why
+    plots: dict[str, tuple[Callable[[Result], Plot], object]] = {
+        "dynamics": (plot_dynamics, requests),
+        "outcomes": (partial(plot_dynamics, panels=outcomes), requests),
+        "resources": (partial(plot_dynamics, panels=panels[len(outcomes) :]), requests),
+        "misses": (plot_misses, True),
+        "stages": (plot_stages, summary["requests"]),
+        "slack": (plot_slack, summary["slack_s"]["mean"] is not None),
+        "measured": (plot_measured, summary["measured_error"] and measured_times(tables["requests"])),
+        "network": (plot_network, result.network),
+        "sinr": (plot_sinr, has_sinr_map(result)),
+        "servers": (plot_places, requests and "servers" in tables),
+        "server-load": (partial(plot_places, panels=["load", "queue", "misses"]), requests and "servers" in tables),
+        "server-use": (partial(plot_places, panels=["busy", "memory"]), requests and "servers" in tables),
+        "cells": (partial(plot_places, kind="cell"), requests and "cells" in tables),
+    }
+    return {name: partial(draw, result) for name, (draw, wanted) in plots.items() if wanted}
 
 
 def plot_slack(result: Result, *, labels: Mapping[str, str] | None = None, width_inches: float = PAGE_INCHES) -> Plot:

@@ -12,9 +12,10 @@ from simulator.results.table import Table
 from simulator.results.timeseries import tally
 
 KINDS = ("server", "cell")
+MOST_PLACES = 10  # that a table or a picture shows
 
 
-class Place(NamedTuple):
+class PlaceMisses(NamedTuple):
     name: str
     requests: int
     misses: int
@@ -29,7 +30,7 @@ def counted(result: Result) -> Table:
     return result.tables["requests"].rows(slice(result.summary["warmup_requests"], None))
 
 
-def ranked_places(result: Result, kind: str) -> list[Place]:
+def ranked_places(result: Result, kind: str) -> list[PlaceMisses]:
     """The servers or the cells, by their misses and then by their requests. Empty unless there are several."""
     requests = counted(result)
     if len(names := requests.labels[kind]) < 2:
@@ -37,7 +38,7 @@ def ranked_places(result: Result, kind: str) -> list[Place]:
     sizes = list(requests.counts(kind).values())
     causes = tally(requests["miss_cause"].astype(np.int64) + 1, requests[kind], len(names), len(CAUSES) + 1)[:, 1:]
     places = [
-        Place(name, size, int(own.sum()), CAUSES[own.argmax()] if own.any() else "")
+        PlaceMisses(name, size, int(own.sum()), CAUSES[own.argmax()] if own.any() else "")
         for name, size, own in zip(names, sizes, causes, strict=True)
     ]
     return sorted(places, key=lambda place: (-place.misses, -place.requests))

@@ -1,133 +1,122 @@
-"""What the figures of studies share: which key goes where, panels, axes and marks with intervals."""
+"""What the figures of studies share: each policy's style, panels, axes and intervals."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from math import ceil
 from textwrap import fill
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.lines import Line2D
 
 from simulator.errors import InputError, suggest
+from simulator.report import figures
 from simulator.report.figures import TEXT_PT, Plot, tidy, top_legend
-from simulator.report.figures import labels as cut_labels
-from simulator.report.study.text import Summary
-from simulator.report.study.words import ENDS, MOST_PANELS, Labels, compared, evenly, show_value
+from simulator.report.study.words import CROWDED, ENDS, Labels, Summary, evenly, show_value
 from simulator.report.style import policy_style
 from simulator.request import Floats
 
-CROWDED = 500  # marks
-_MOST_TICKS = 12
-LETTERS = 58  # across a figure, beside its vertical axis
+_MOST_PANELS = _MOST_TICKS = 12
 _SPARE_COLOURS = "#555555", "#0077BB", "#EE3377", "#009988", "#EE7733", "#33BBEE"  # Paul Tol's, as in `style`
 _SPARE_MARKERS = "osD^v<>"
 
-Styles = dict[str, dict[str, Any]]
+
+class StudyPlot(Plot):
+    """`styles` has the policies that it shows, in its order, and `names` what it calls each."""
+
+    def __init__(self, summary: Summary, labels: Labels = None) -> None:
+        super().__init__(pd.DataFrame())
+        styles = policy_styles(summary)
+        self.names = dict(labels) if isinstance(labels, Mapping) else {name: name for name in labels or styles}
+        for name in self.names.keys() - styles.keys():
+            raise InputError(f"labels: the study has no '{name}'. {suggest(name, styles)}")
+        texts = figures.labels(list(self.names.values()), 24)
+        self.styles: dict[str, Any] = {
+            name: styles[name] | {"label": text} for name, text in zip(self.names, texts, strict=True)
+        }
+        self.letters = 58  # across it, beside its vertical axis
+
+    def panels(
+        self, entries: Sequence[Summary], keys: Sequence[str], row_inches: float = 0, most_columns: int = 2
+    ) -> list[tuple[Axes, list[Summary]]]:
+        """Axes on one vertical scale, each with the entries that agree in `keys`. Of too many, some at even steps."""
+        groups = by_panel(entries, keys)
+        titles = [list(groups)[place] for place in evenly(len(groups), _MOST_PANELS)]
+        columns = min(len(titles), most_columns)
+        rows, row_inches = ceil(len(titles) / columns), row_inches or (2.3 if len(groups) == 1 else 1.7)
+        self.set_figheight(rows * (row_inches + 0.16 * len(titles[0].splitlines())) + 0.4)
+        for place, text in enumerate(titles):
+            axes = self.add_subplot(rows, columns, place + 1, sharey=self.axes[0] if place else None)
+            some = f"({len(titles)} of {len(groups):,} panels)\n" * (len(titles) < len(groups) and not place)
+            axes.set_title(some + text, fontsize=TEXT_PT)
+            tidy(axes)
+            axes.tick_params(labelleft=place % columns == 0)
+        return [(axes, groups[text]) for axes, text in zip(self.axes, titles, strict=True)]
+
+    def marks(self, line: str = "-") -> list[Line2D]:
+        """For a legend of the policies."""
+        return [Line2D([], [], ls=line, **style) for style in self.styles.values()]
+
+    def finish(self, across: str, up: str = "", legend: Sequence[Any] | None = ()) -> "StudyPlot":
+        """Names the axes, once for all panels, and adds a legend, which for None is of what the first panel holds."""
+        self.supxlabel(fill(across, self.letters + 4).replace("$", r"\$"), fontsize=TEXT_PT)
+        if up:
+            letters = max(int(self.get_figheight() * 11), 20)
+            self.supylabel(fill(up, letters).replace("$", r"\$"), fontsize=TEXT_PT, ma="center")
+        self.set_figheight(self.get_figheight() + top_legend(self, legend))
+        for axes in self.axes:  # a crowded panel's marks are saved as pixels, which keeps a page small
+            marks = sum(np.size(line.get_xdata()) for line in axes.lines)
+            cells = sum(np.size(each.get_coordinates()) // 2 for each in axes.collections if isinstance(each, QuadMesh))
+            for artist in (*axes.lines, *axes.collections):
+                artist.set_rasterized(max(marks, cells) > CROWDED)
+        return self
 
 
-def policy_styles(summary: Summary) -> Styles:
+def policy_styles(summary: Summary) -> dict[str, dict[str, Any]]:
     """Each policy's usual style. Users' own policies may draw the same one, so a later one then gets a spare."""
-    styles: Styles = {}
-    spares, of_policies = count(), compared(summary) == "policy" and summary.get("kind") != "advise"
+    styles: dict[str, dict[str, Any]] = {}
+    spares, of_policies = count(), summary["across"] == "policy" and summary["kind"] != "advise"
     for policy in summary["policies"]:
         style = policy_style(policy)
         if style in styles.values() or not of_policies:
             spare = next(spares)
-            style = {
-                "color": _SPARE_COLOURS[spare % len(_SPARE_COLOURS)],
-                "marker": _SPARE_MARKERS[spare % len(_SPARE_MARKERS)],
-            }
+            colour, marker = (choices[spare % len(choices)] for choices in (_SPARE_COLOURS, _SPARE_MARKERS))
+            style = {"color": colour, "marker": marker}
         styles[policy] = style
     return styles
-
-
-def chosen_styles(summary: Summary, labels: Labels = None) -> Styles:
-    """Of the policies that a figure shows, in its order, each with its `label` there."""
-    styles = policy_styles(summary)
-    names = dict(labels) if isinstance(labels, Mapping) else {name: name for name in labels or styles}
-    for name in names.keys() - styles.keys():
-        raise InputError(f"labels: the study has no '{name}'. {suggest(name, styles)}")
-    return {name: styles[name] | {"label": text} for name, text in zip(names, texts(names.values()), strict=True)}
-
-
-def texts(names: Iterable[object], longest: int = 24) -> list[str]:
-    """Names for one axis or legend, cut so that they still differ."""
-    return cut_labels(list(names), longest)
 
 
 def is_numeric(values: Sequence[Any]) -> bool:
     return all(type(value) in (int, float) for value in values)
 
 
-def ordered_keys(vary: Summary) -> list[str]:
-    """The varied keys, with the one for the horizontal axis first: the first that has several numbers."""
-    return sorted(vary, key=lambda key: (len(vary[key]) < 2, not is_numeric(vary[key])))
-
-
-def in_order(values: Sequence[Any]) -> list[Any]:
-    return sorted(values) if is_numeric(values) else list(values)
+def ordered(vary: Summary) -> list[tuple[str, list[Any]]]:
+    """The varied keys with their values in order. The first that has several numbers comes first, to go across."""
+    keys = sorted(vary, key=lambda key: (len(vary[key]) < 2, not is_numeric(vary[key])))
+    return [(key, sorted(vary[key]) if is_numeric(vary[key]) else list(vary[key])) for key in keys]
 
 
 def by_panel(entries: Sequence[Summary], keys: Sequence[str]) -> dict[str, list[Summary]]:
-    """The entries that have the same values for `keys`, by their panel's title."""
+    """The entries that agree in `keys`, by title. A long key loses its tables, unless another would look the same."""
+    ends = [key.rpartition(".")[2] for key in keys]
+    names = [end if len(key) > 18 and ends.count(end) == 1 else key for key, end in zip(keys, ends, strict=True)]
+    columns = [
+        figures.labels([f"{name}={text}" for text in value_names([entry["settings"][key] for entry in entries])], 28)
+        for key, name in zip(keys, names, strict=True)
+    ]
     panels: dict[str, list[Summary]] = {}
-    for entry, title in zip(entries, _panel_titles(entries, keys), strict=True):
-        panels.setdefault(title, []).append(entry)
+    for entry, *lines in zip(entries, *columns, strict=True):
+        panels.setdefault("\n".join(lines), []).append(entry)
     return panels
-
-
-def panel_grid(
-    plot: Plot, entries: dict[str, list[Summary]], row_height: float, most_columns: int = 2
-) -> list[tuple[Axes, list[Summary]]]:
-    """Axes on one vertical scale, each with its entries. Of too many panels, some are taken at even steps."""
-    shown = min(len(entries), MOST_PANELS)
-    titles = [list(entries)[place] for place in evenly(len(entries), MOST_PANELS)]
-    columns = min(shown, most_columns)
-    rows = ceil(shown / columns)
-    plot.set_figheight(rows * (row_height + 0.16 * len(titles[0].splitlines())) + 0.4)
-    panels: list[Axes] = []
-    for place, text in enumerate(titles):
-        panels.append(plot.add_subplot(rows, columns, place + 1, sharey=panels[0] if panels else None))
-        panels[-1].set_title(text, fontsize=TEXT_PT)
-        tidy(panels[-1])
-        panels[-1].tick_params(labelleft=place % columns == 0)
-    if shown < len(entries):
-        panels[0].set_title(f"({shown} of {len(entries):,} panels)\n{titles[0]}", fontsize=TEXT_PT)
-    return [(axes, entries[text]) for axes, text in zip(panels, titles, strict=True)]
 
 
 def mark_empty(axes: Axes, words: str) -> None:
     """Says why a panel shows nothing, or it would pass for one with no misses."""
     axes.text(0.5, 0.5, words, transform=axes.transAxes, ha="center", va="center", style="italic", size=TEXT_PT)
-
-
-def lighten(plot: Plot) -> None:
-    """Has a crowded panel's marks saved as pixels, which keeps a page small. Its text stays text."""
-    for axes in plot.axes:
-        marks = sum(np.size(line.get_xdata()) for line in axes.lines)
-        cells = sum(np.size(mesh.get_coordinates()) // 2 for mesh in axes.collections if isinstance(mesh, QuadMesh))
-        for artist in (*axes.lines, *axes.collections):
-            artist.set_rasterized(max(marks, cells) > CROWDED)
-
-
-def _panel_titles(entries: Sequence[Summary], keys: Sequence[str]) -> list[str]:
-    """A long key loses its leading tables, unless another key would then look the same."""
-    ends = [key.rpartition(".")[2] for key in keys]
-    names = [end if len(key) > 18 and ends.count(end) == 1 else key for key, end in zip(keys, ends, strict=True)]
-    columns = [
-        texts((f"{name}={text}" for text in value_names([entry["settings"][key] for entry in entries])), 28)
-        for key, name in zip(keys, names, strict=True)
-    ]
-    return ["\n".join(parts) for parts in zip(*columns, strict=True)] or [""] * len(entries)
-
-
-def axis_text(text: str, width: int = 62) -> str:
-    """Wrapped, and safe from being read as mathematics."""
-    return fill(text, width).replace("$", r"\$")
 
 
 def value_names(values: Sequence[Any]) -> list[str]:
@@ -143,10 +132,6 @@ def _short(value: Any) -> str:
     if is_numeric([value]) and abs(value) >= 1e6 and float(f"{value:.4g}") == value:
         return f"{value:.4g}".replace("e+0", "e").replace("e+", "e")
     return show_value(value)
-
-
-def value_labels(values: Sequence[Any]) -> list[str]:
-    return texts(value_names(values), 18)
 
 
 def place_values(axes: Axes, values: Sequence[Any], room: int) -> Floats:
@@ -165,13 +150,9 @@ def place_values(axes: Axes, values: Sequence[Any], room: int) -> Floats:
 
 def tick_values(axes: Axes, places: Floats, values: Sequence[Any], room: int) -> None:
     every = ceil(len(values) / max(room // 4, 1))
-    names = value_labels(values)[::every]
+    names = figures.labels(value_names(values), 18)[::every]
     slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-    axes.set_xticks(places[::every], names, **(slant if (widest(names) + 1) * len(names) > room else {}))
-
-
-def widest(names: Iterable[str]) -> int:
-    return max(map(len, names))
+    axes.set_xticks(places[::every], names, **(slant if (max(map(len, names)) + 1) * len(names) > room else {}))
 
 
 def _uneven(places: Floats) -> float:
@@ -179,20 +160,8 @@ def _uneven(places: Floats) -> float:
     return float(gaps.max() / max(gaps.min(), 1e-300))
 
 
-def intervals(figures: Sequence[Summary | None], scale: float = 1) -> tuple[Floats, Floats]:
+def intervals(means: Sequence[Summary | None], scale: float = 1) -> tuple[Floats, Floats]:
     """The means, and the lengths of the bars below and above them."""
-    rows = [[(each or {}).get(name) for name in ENDS] for each in figures]
+    rows = [[(each or {}).get(name) for name in ENDS] for each in means]
     mean, low, high = np.array(rows, dtype=float).reshape(-1, 3).T * scale
     return mean, np.nan_to_num([mean - low, high - mean]).clip(0)
-
-
-def policy_legend(plot: Plot, styles: Styles, *others: Any, line: str = "-") -> None:
-    marks = [Line2D([], [], ls=line, **style) for style in styles.values()]
-    plot.set_figheight(plot.get_figheight() + top_legend(plot, [*marks, *others]))
-
-
-def name_axes(plot: Plot, across: str, up: str = "") -> None:
-    """One label for all the panels' horizontal axes, and one for the vertical."""
-    plot.supxlabel(axis_text(across), fontsize=TEXT_PT)
-    if up:
-        plot.supylabel(axis_text(up, max(int(plot.get_figheight() * 11), 20)), fontsize=TEXT_PT, ma="center")

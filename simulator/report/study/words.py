@@ -6,11 +6,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-Figures = Mapping[str, Any]  # `mean`, `low` and `high`
+Summary = Mapping[str, Any]  # what study.json holds, or a part of that
 Labels = Mapping[str, str] | Sequence[str] | None  # the policies that a figure shows, in order, perhaps renamed
 
 ENDS = "mean", "low", "high"
-MOST_PANELS = 12
+CROWDED = 500  # marks in a figure
 NOT_RANDOM = "nothing is random"
 # In a sweep's report, after the metric that ranks the policies.
 ALSO_DRAWN = "on_time_share", "worst_window_on_time_share", "goodput_per_s", "latency_s.p99", "episodes.longest_s"
@@ -35,7 +35,7 @@ _UNITS = {
 }  # fmt: skip
 
 
-def headline_metrics(metric: str, known: Mapping[str, Any]) -> list[str]:
+def headline_metrics(metric: str, known: Summary) -> list[str]:
     """The metrics that tables and figures show: the one that ranks the policies, then the usual ones."""
     return [name for name in dict.fromkeys([metric, *_NAMES]) if name in known]
 
@@ -43,11 +43,6 @@ def headline_metrics(metric: str, known: Mapping[str, Any]) -> list[str]:
 def evenly(count: int, most: int) -> list[int]:
     """The places of at most `most` things, taken at even steps from first to last."""
     return list(range(count)) if count <= most else [round(step * (count - 1) / (most - 1)) for step in range(most)]
-
-
-def compared(summary: Mapping[str, Any]) -> str:
-    """What a study's `policies` are: policies, routers or the values of a key."""
-    return str(summary.get("across", "policy"))
 
 
 def unit(name: str) -> str:
@@ -91,9 +86,13 @@ def _inner(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else show_value(value)
 
 
-def cell(value: Any) -> Any:
-    """A setting as a table holds it."""
-    return value if type(value) in (int, float, str) else show_value(value)
+def as_cells(settings: Summary) -> dict[str, Any]:
+    """Settings as a table holds them."""
+    return {key: value if type(value) in (int, float, str) else show_value(value) for key, value in settings.items()}
+
+
+def case_cells(case: Summary) -> dict[str, Any]:
+    return {"policy": case["policy"], **as_cells(case["settings"])}
 
 
 def show_settings(settings: Mapping[str, Any]) -> str:
@@ -107,17 +106,17 @@ def show_number(value: float, like: float | None = None, sign: str = "") -> str:
     return f"{value:{sign},.{max(0, 2 - math.floor(math.log10(size))) if size else 0}f}"
 
 
-def show_figures(figures: Figures | None, metric: str, symbol: str = "") -> str:
+def show_figures(figures: Summary | None, metric: str, symbol: str = "") -> str:
     """A mean with its interval, if it has one. The interval stays within what the metric can be."""
     signed = metric.startswith(("slack_s", "measured_error"))
     return _show(figures, metric, "", symbol, -math.inf if signed else 0)
 
 
-def show_difference(figures: Figures | None, metric: str, sign: str = "+") -> str:
+def show_difference(figures: Summary | None, metric: str, sign: str = "+") -> str:
     return _show(figures, metric, sign, "", -1 if unit(metric) == "%" else -math.inf)
 
 
-def _show(figures: Figures | None, metric: str, sign: str, symbol: str, least: float) -> str:
+def _show(figures: Summary | None, metric: str, sign: str, symbol: str, least: float) -> str:
     if figures is None or figures["mean"] is None:
         return "-"
     mean, low, high = (scale(metric) * (figures["mean"] if figures[end] is None else figures[end]) for end in ENDS)

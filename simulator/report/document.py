@@ -1,0 +1,42 @@
+"""Findings as one list of sections. `terminal.py` prints it, and `page.py` makes a page of it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+MOST_ROWS = 200
+
+
+class TextTable(NamedTuple):
+    header: Sequence[str]  # may be empty
+    rows: Sequence[Sequence[str]]
+    key_columns: int = 1  # the leading ones, which say what a row is about
+    source: str = "the CSV files"  # where to find the rows that are left out
+    most_rows: int = MOST_ROWS
+
+    @property
+    def shown(self) -> Sequence[Sequence[str]]:
+        return self.rows[: self.most_rows]
+
+    @property
+    def left_out(self) -> str:
+        rest = len(self.rows) - self.most_rows
+        return f"{rest:,} more {'row is' if rest == 1 else 'rows are'} in {self.source}." if rest > 0 else ""
+
+
+class Section(NamedTuple):
+    """One with no rows, no text and no picture is left out."""
+
+    heading: str = ""
+    table: TextTable = TextTable((), ())
+    text: Sequence[str] = ()  # paragraphs that follow the table; empty ones are skipped
+    picture: str = ""  # the name of a plot, which only a page has
+    caption: Sequence[str] = ()  # paragraphs on how to read it, which only a page has
+    page_only: bool = False
+
+
+class Document(NamedTuple):
+    title: str
+    finding: str
+    chapters: dict[str, list[Section]]  # the first says what was run
+    warnings: Sequence[str]
+    notes: Sequence[str]

@@ -1,0 +1,86 @@
+"""Advice, in sentences and tables."""
+
+from simulator.report.document import Section, TextTable
+from simulator.report.study.words import Summary, joined, show_difference, show_settings
+from simulator.report.words import CAUSE_WORDS, count, percent
+
+_SHARE = "on_time_share"
+_LEADING = {
+    "retries": "clients' retries, which add to the load that made them fail",
+    "hopeless": "the GPU's time going to requests that miss anyway",
+    "crowding": "a crowded cell",
+    "signal": "a weak signal",
+}
+
+
+def short_name(place: int, remedy: Summary) -> str:
+    """For a figure."""
+    return f"{place}. {show_settings({key.rpartition('.')[2]: value for key, value in remedy['set'].items()})}"
+
+
+def cost(remedy: Summary) -> str:
+    return "needs hardware" if remedy["needs_hardware"] else "free"
+
+
+def finding(summary: Summary) -> str:
+    now = f"{percent(summary[_SHARE]['mean'])} of requests are on time."
+    if summary["leading_cause"] is None:
+        if 1 - summary[_SHARE]["mean"] < summary["least_gain"]:
+            return f"{now} There is nothing to fix."
+        return f"{now} The seeds that choose remedies had too few misses to go by. Lengthen the scenario."
+    unclear = [each for each in summary["rejected"] if each["why"].startswith("not clear")]
+    if not summary["remedies"]:
+        return f"{now} " + ("No remedy clearly helps. More --seeds may show one." if unclear else "No remedy helps.")
+    first = summary["remedies"][0]
+    text = f"{now} With {show_settings(first['set'])}, {percent(first[_SHARE])} would be"
+    if not first["needs_hardware"]:
+        return f"{text}, on the same hardware."
+    if free := next((remedy for remedy in summary["remedies"] if not remedy["needs_hardware"]), None):
+        return f"{text}; on the same hardware, {percent(free[_SHARE])} with {show_settings(free['set'])}."
+    if any(not each["needs_hardware"] for each in unclear):
+        return f"{text}. No free change clearly helps, but more --seeds may show one."
+    return f"{text}. No free change helps."
+
+
+def sections(summary: Summary) -> list[Section]:
+    if (leading := summary["leading_cause"]) is None:
+        return []
+    causes = sorted(((share, name) for name, share in summary["causes"].items() if name in CAUSE_WORDS), reverse=True)
+    shares = joined([f"{name} {percent(share)}" for share, name in causes[:3]])
+    why = f"The leading cause is {_LEADING.get(leading) or CAUSE_WORDS[leading][0]} (of the misses, {shares})."
+    caption = "Each bar is the same requests and channels again, with that change. Lines are 95% intervals."
+    rejected = [
+        [show_settings(each["set"]), each["why"], f"{100 * each['screened_gain']:+z.1f}"]
+        for each in summary["rejected"]
+    ]
+    return [
+        Section(text=[why]),
+        Section("What to change", picture="gains" * bool(summary["remedies"]), caption=[caption]),
+        *(_remedy(place, remedy) for place, remedy in enumerate(summary["remedies"], 1)),
+        Section("Also tried", TextTable(["change", "left out because", "points when choosing"], rejected, 2)),
+    ]
+
+
+def _remedy(place: int, remedy: Summary) -> Section:
+    losers = [
+        f"{loser['who']} ({show_difference(loser['change'], _SHARE)} points "
+        f"{'on time' if loser['metric'].endswith(_SHARE) else 'answered'})"
+        for loser in remedy["losers"]
+    ]
+    remarks = [f"Worse off: {joined(losers)}." if losers else "Nobody is clearly worse off.", *remedy["caveats"]]
+    gain = f"{show_difference(remedy['gain'], _SHARE)} points, to {percent(remedy[_SHARE])}"
+    return Section(f"{place}. {remedy['name']} ({cost(remedy)}): {gain}", text=[remedy["flags"], " ".join(remarks)])
+
+
+def notes(summary: Summary) -> list[str]:
+    gains = [remedy["gain"]["mean"] for remedy in summary["remedies"]]
+    swaps_policy = any("policy" in each["set"] for each in summary["remedies"])
+    wanted = {
+        f"Gains are in points of all requests, with 95% intervals from {count(len(summary['seeds']), 'seed')} that did "
+        "not choose them.": True,
+        "A looser deadline and less load are never counted as remedies.": True,
+        "Where intervals overlap, the remedy for the leading cause comes first.": gains != sorted(gains, reverse=True),
+        "Each retry counts as a request.": summary["leading_cause"] == "retries",
+        "Leave --policy out when you set another policy.": swaps_policy and ":" in summary["assumed"]["policy"],
+    }
+    return [note for note, applies in wanted.items() if applies and summary["leading_cause"]]
