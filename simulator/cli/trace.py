@@ -18,7 +18,7 @@ _BARE = "arrival_s", "input_tokens", "output_tokens", "session", "think_s", "his
 
 @app.command()
 def info(
-    files: Annotated[
+    file: Annotated[
         list[str],
         typer.Argument(metavar="FILE...", help="Files, or names of bundled or fetched traces, to merge."),
     ],
@@ -32,7 +32,7 @@ def info(
     from simulator.scenario.loading import parse_value
     from simulator.workload.info import describe_info, trace_info
 
-    found = trace_info(files, {key: parse_value(value) for key, value in map(common.split_setting, settings or [])})
+    found = trace_info(file, {key: parse_value(value) for key, value in map(common.split_setting, settings or [])})
     if as_json:
         common.print_json(found)
     else:
