@@ -1,21 +1,25 @@
 """Loads users' own code. A path is honoured from the command line or from Python, and never from a scenario."""
 
 import copy
+import hashlib
 import importlib
 import importlib.util
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 from simulator.errors import InputError, suggest
 
 # What a run takes besides its scenario. A study takes the same, and hands them on.
 ROLES = ("policy", "router", "channel", "cell_scheduler", "cost_model", "requests")
+
+CodeRecord = dict[str, dict[str, str]]  # by role, the name and the SHA-256 of each plug-in that is a user's own
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,21 @@ class Plugin:
 
     name: str
     make: Callable[[], Any]
+
+
+@dataclass
+class _Joint:
+    """Something that was given for several roles."""
+
+    given: Any
+    plugin: Plugin | None = None  # as its first role found it
+
+
+def joined(plugins: Mapping[str, Any]) -> dict[str, Any]:
+    """One run's plug-ins by role, such that whatever has several roles is one object in all of them, and everywhere."""
+    keys = {role: given if isinstance(given, str) else id(given) for role, given in plugins.items() if is_own(given)}
+    joints = {key: _Joint(plugins[role]) for role, key in keys.items() if list(keys.values()).count(key) > 1}
+    return {role: joints.get(keys.get(role, ""), given) for role, given in plugins.items()}
 
 
 def find_plugin(
@@ -38,7 +57,6 @@ def find_plugin(
     A class or a factory is called with `options`, less those in `ignorable` that it does not take. An object serves
     the first place itself, so that its owner can look at it afterwards, and the others get copies.
     """
-    found = load_reference(given) if isinstance(given, str) else given
 
     def has_method(thing: Any) -> bool:
         return any(hasattr(thing, method.partition("(")[0]) for method in methods)
@@ -48,6 +66,13 @@ def find_plugin(
             raise InputError(f"{role} {name} needs a method {' or '.join(methods)}.")
         return thing
 
+    if isinstance(given, _Joint):
+        if given.plugin is None:
+            first = find_plugin(role, given.given, *methods, options=options, ignorable=ignorable)
+            given.plugin = Plugin(first.name, cache(first.make))
+        name, make = given.plugin.name, given.plugin.make
+        return Plugin(name, lambda: checked(make()))
+    found = load_reference(given) if isinstance(given, str) else given
     builds = isinstance(found, type) or (callable(found) and not has_method(found))
     named = getattr(found, "func", found) if builds else type(found)
     name = given if isinstance(given, str) else f"{named.__module__}:{getattr(named, '__name__', role)}"
@@ -87,6 +112,63 @@ def _copy(role: str, name: str, original: Any) -> Any:
 def is_reference(name: str) -> bool:
     """Whether `name` is `file.py:Name` or `module:Name`, and not a built-in name."""
     return ":" in name
+
+
+def is_own(given: Any) -> bool:
+    """Whether a plug-in is the user's own, and neither absent nor built in."""
+    if given is None or isinstance(given, str):
+        return is_reference(given or "")
+    return not type(given).__module__.startswith("simulator.policies.")
+
+
+def code_record(plugins: Mapping[str, Any]) -> CodeRecord:
+    return {role: dict([_identity(role, given)]) for role, given in plugins.items() if is_own(given)}
+
+
+def check_record(saved: CodeRecord, roles: Collection[str], now: CodeRecord) -> list[str]:
+    """Stops unless the `roles` given cover the plug-ins that a scenario was saved with. Notes those that differ."""
+    for role in saved.keys() - {"policy", *roles}:  # a policy that is code is refused by its own key
+        flag = f"--{role.replace('_', '-')} or " * (role != "requests")
+        raise InputError(
+            f"plugins.{role}: this scenario ran with {', '.join(saved[role])}, and gives other results without it. "
+            f"Pass it again, with {flag}{role}= in Python. To run without it, add --set plugins.{role}=null"
+        )
+    return [
+        f"The {role.replace('_', ' ')} {name} is not as it was when this scenario was saved."
+        for role, found in now.items()
+        for name, digest in found.items()
+        if role in saved and digest not in saved[role].values()
+    ]
+
+
+def _identity(role: str, given: Any) -> tuple[str, str]:
+    """Its name, and the hash of its source file or, where it has none, as in a notebook, of its compiled code."""
+    if role == "requests":
+        from pandas.util import hash_pandas_object
+
+        texts = dict.fromkeys(given.select_dtypes(exclude="number"), str)  # a column that is not read may hold anything
+        rows = hash_pandas_object(given.astype(texts), index=False).to_numpy()
+        content = repr(list(given)).encode() + rows.tobytes()
+        return f"a DataFrame of {len(given):,} rows", hashlib.sha256(content).hexdigest()
+    if isinstance(given, str) and (file := given.rpartition(":")[0]).endswith(".py"):
+        return given, hashlib.sha256(Path(file).read_bytes()).hexdigest()
+    found = load_reference(given) if isinstance(given, str) else getattr(given, "func", given)
+    kind = found if isinstance(found, type) or inspect.isfunction(found) else type(found)
+    members = [each for base in kind.__mro__ for each in vars(base).values()] if isinstance(kind, type) else [kind]
+    codes = tuple(each.__code__ for each in members if inspect.isfunction(each))
+    source = Path(codes[0].co_filename if codes else "")
+    content = source.read_bytes() if source.is_file() else _compiled(codes).encode()
+    name = given if isinstance(given, str) else f"{kind.__module__}:{kind.__name__}"
+    return name, hashlib.sha256(content).hexdigest()
+
+
+def _compiled(part: Any) -> str:
+    """Without where the code stands, and with sets in order, since both differ from one process to the next."""
+    if isinstance(part, CodeType):
+        return _compiled((part.co_code, part.co_names, part.co_consts))
+    if isinstance(part, tuple | frozenset):
+        return repr(list(map(_compiled, part)) if isinstance(part, tuple) else sorted(map(_compiled, part)))
+    return repr(part)
 
 
 def load_reference(reference: str) -> Any:

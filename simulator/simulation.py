@@ -11,11 +11,13 @@ from simulator.client.sources import build_source
 from simulator.clock import NEVER, SECOND, ticks
 from simulator.errors import InputError
 from simulator.hardware.machine import Machine
+from simulator.plugins import ROLES, check_record, code_record, joined
 from simulator.results.records import Ledger
 from simulator.results.result import Result, build_result
 from simulator.scenario.schema import Scenario
 from simulator.serving.alarm import call_at
 from simulator.system import System
+from simulator.version import VERSION
 from simulator.workload.requests import workload_columns
 
 if TYPE_CHECKING:
@@ -40,9 +42,12 @@ class Simulation:
         tokens: bool = False,
         progress: Callable[[int, int], None] | None = None,
     ) -> None:
-        system = self._system = System(scenario, policy, router, channel, cell_scheduler, cost_model)
+        plugins = dict(zip(ROLES, (policy, router, channel, cell_scheduler, cost_model, requests), strict=True))
+        system = self._system = _system(scenario, plugins)
         prefixes = any(server.settings.prefix_cache for server in system.servers)
         demand = workload_columns(system.scenario, requests, prefixes)
+        self._code, roles = code_record(plugins), [role for role in ROLES if plugins[role] is not None]
+        demand.notes.extend(check_record(scenario.plugins or {}, roles, self._code))
         self._source = build_source(demand.scenario, demand.columns, demand.notes, prefixes)
         self._clock_start = demand.clock_start
         self._ledger = Ledger(self._source.expected, tokens)
@@ -96,9 +101,10 @@ class Simulation:
         system = self._system
         logs, notes = [server.log for server in system.servers], system.layout.notes + system.population.notes
         sent = system.history.as_predicted(self._source.sent()) if system.history else self._source.sent()
-        return build_result(
-            system.scenario, sent, self._ledger, logs, notes, system.layout.as_data(), self._clock_start
-        )
+        scenario = system.scenario.model_copy(update={"plugins": self._code or None})
+        result = build_result(scenario, sent, self._ledger, logs, notes, system.layout.as_data(), self._clock_start)
+        result.summary.update(simulator_version=VERSION, plugins=self._code)
+        return result
 
 
 def run(
@@ -130,5 +136,8 @@ def run(
 
 def check(scenario: Scenario, policy: Any = None, **plugins: Any) -> list[Machine]:
     """Raises what `run` would for anything but the workload, without running. Returns each server's machine."""
-    roles = "router", "channel", "cell_scheduler", "cost_model"
-    return [server.machine for server in System(scenario, policy, *map(plugins.get, roles)).servers]
+    return [server.machine for server in _system(scenario, {"policy": policy, **plugins}).servers]
+
+
+def _system(scenario: Scenario, plugins: dict[str, Any]) -> System:
+    return System(scenario, *map(joined(plugins).get, ROLES[:-1]))

@@ -20,7 +20,10 @@ def advise(
     trace: common.TraceOption = None,
     seed: common.SeedOption = None,
     settings: common.SetOption = None,
-    router: studying.RouterOption = None,
+    router: common.RouterOption = None,
+    channel: common.ChannelOption = None,
+    cell_scheduler: common.CellSchedulerOption = None,
+    cost_model: common.CostModelOption = None,
     jobs: studying.JobsOption = None,
     scheduler: studying.SchedulerOption = None,
     out: common.OutOption = None,
@@ -28,7 +31,7 @@ def advise(
     as_json: common.JsonOption = False,
 ) -> None:
     """Try changes that might fix the misses, and rank them by what they gain."""
-    loaded = common.load_scenario(scenario, trace, settings, seed)
+    loaded = common.load_scenario(scenario, trace, settings, seed, out)
 
     from simulator.experiments.studies.advise import advise as search
 
@@ -36,5 +39,6 @@ def advise(
         advice = search(
             loaded, policy, seeds=seeds, least_gain=least_gain, router=router, jobs=jobs, scheduler=scheduler,
             out=out, report=not no_report, progress=progress,
+            channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
         )  # fmt: skip
     studying.finish(advice, advice.summary if as_json else None, out)

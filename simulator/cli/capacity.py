@@ -25,7 +25,10 @@ def capacity(
     trace: common.TraceOption = None,
     seed: common.SeedOption = None,
     settings: common.SetOption = None,
-    router: studying.RouterOption = None,
+    router: common.RouterOption = None,
+    channel: common.ChannelOption = None,
+    cell_scheduler: common.CellSchedulerOption = None,
+    cost_model: common.CostModelOption = None,
     routers: studying.RoutersOption = None,
     jobs: studying.JobsOption = None,
     scheduler: studying.SchedulerOption = None,
@@ -35,7 +38,7 @@ def capacity(
 ) -> None:
     """Find the highest arrival rate that keeps a share of requests on time."""
     values, names = studying.parse_vary(vary), studying.parse_names(policies)
-    loaded = common.load_scenario(scenario, trace, settings, seed)
+    loaded = common.load_scenario(scenario, trace, settings, seed, out)
 
     from simulator.experiments.studies.capacity import capacity as search
 
@@ -45,5 +48,6 @@ def capacity(
             jobs=jobs, scheduler=scheduler, out=out, report=not no_report, progress=progress,
             routers=studying.parse_names(routers, "--routers"),
             recovery=not no_recovery, recover_within_s=recover_within,
+            channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
         )  # fmt: skip
     studying.finish(found, found.summary if as_json else None, out)

@@ -32,6 +32,18 @@ SetOption = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a scenario key. May be repeated."),
 ]
 SeedOption = Annotated[int | None, typer.Option("--seed", metavar="N", help="The seed, in place of the scenario's.")]
+RouterOption = Annotated[
+    str | None, typer.Option("--router", metavar="NAME", help="A name, file.py:Name or module:Name.")
+]
+ChannelOption = Annotated[
+    str | None, typer.Option("--channel", metavar="NAME", help="Your own radio rates: file.py:Name or module:Name.")
+]
+CellSchedulerOption = Annotated[
+    str | None, typer.Option("--cell-scheduler", metavar="NAME", help="Likewise, in place of radio.scheduler.")
+]
+CostModelOption = Annotated[
+    str | None, typer.Option("--cost-model", metavar="NAME", help="Likewise, in place of the GPU's pass times.")
+]
 OutOption = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Write the result files here.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 
@@ -57,10 +69,15 @@ def split_setting(setting: str, option: str = "--set") -> tuple[str, str]:
 
 
 def load_scenario(
-    source: str | None, traces: list[str] | None, settings: list[str] | None, seed: int | None = None
-) -> "Scenario":
+    source: str | None, traces: list[str] | None, settings: list[str] | None, seed: int | None = None,
+    out: Path | None = None,
+) -> "Scenario":  # fmt: skip
+    """`out` is the folder that results will go to."""
+    from simulator.results.folder import check_inputs
     from simulator.scenario.loading import load, parse_value
 
+    if out and source:
+        check_inputs(out, [source])
     overrides: dict[str, Any] = {"workload.trace.path": traces if traces[1:] else traces[0]} if traces else {}
     overrides |= {key: parse_value(value) for key, value in map(split_setting, settings or [])}
     if seed is not None:

@@ -11,7 +11,10 @@ def compare(
     trace: common.TraceOption = None,
     seed: common.SeedOption = None,
     settings: common.SetOption = None,
-    router: studying.RouterOption = None,
+    router: common.RouterOption = None,
+    channel: common.ChannelOption = None,
+    cell_scheduler: common.CellSchedulerOption = None,
+    cost_model: common.CostModelOption = None,
     routers: studying.RoutersOption = None,
     across: studying.AcrossOption = None,
     metric: studying.MetricOption = None,
@@ -23,7 +26,7 @@ def compare(
     as_json: common.JsonOption = False,
 ) -> None:
     """Run policies on the same requests and channels, and say which is best."""
-    names, loaded = studying.parse_names(policies), common.load_scenario(scenario, trace, settings, seed)
+    names, loaded = studying.parse_names(policies), common.load_scenario(scenario, trace, settings, seed, out)
 
     from simulator.experiments.studies import sweep as studies
 
@@ -32,6 +35,7 @@ def compare(
             loaded, names, seeds=seeds, router=router, metric=metric, jobs=jobs, scheduler=scheduler,
             out=out, keep_requests=keep_requests, report=not no_report, progress=progress,
             routers=studying.parse_names(routers, "--routers"), across=across,
+            channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
         )  # fmt: skip
     data = study.summary if as_json else None
     studying.finish(study, data["points"][0]["policies"] if data and not data["vary"] else data, out)

@@ -28,7 +28,10 @@ def report(
     from simulator.report.output import open_result, save_report
     from simulator.report.run.findings import finding
     from simulator.report.study.stored import is_study, save_study_report
+    from simulator.results.folder import holds
 
+    if out and holds(out) and not (folder.exists() and out.samefile(folder)):
+        raise InputError(f"{out}: holds other results, whose report would be replaced. Choose another folder.")
     if not is_study(folder):
         result = open_result(folder, tokens=False)
         said, names = finding(result), save_report(result, out or folder, timeline=timeline, pdf=pdf)

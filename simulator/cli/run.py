@@ -15,7 +15,10 @@ def run(
     scenario: common.ScenarioArgument = None,
     trace: common.TraceOption = None,
     policy: Annotated[str | None, typer.Option(metavar="NAME", help="A name, file.py:Name or module:Name.")] = None,
-    router: Annotated[str | None, typer.Option(metavar="NAME", help="Likewise, in place of network.routing.")] = None,
+    router: common.RouterOption = None,
+    channel: common.ChannelOption = None,
+    cell_scheduler: common.CellSchedulerOption = None,
+    cost_model: common.CostModelOption = None,
     seed: common.SeedOption = None,
     settings: common.SetOption = None,
     out: common.OutOption = None,
@@ -28,20 +31,23 @@ def run(
     """Run a scenario, and say how many requests met their deadlines."""
     if not out and (tokens or timeline or pdf):
         raise InputError("--tokens, --timeline and --pdf write files. Add --out DIR.")
-    loaded = common.load_scenario(scenario, trace, settings, seed)
+    loaded = common.load_scenario(scenario, trace, settings, seed, out)
 
     from simulator import simulation
-    from simulator.report.output import ALWAYS_WRITTEN, save
+    from simulator.report.output import check_run_folder, save
     from simulator.report.run.findings import example, ranked_causes
     from simulator.report.run.sections import describe
-    from simulator.results.folder import check_folder, locked
+    from simulator.results.folder import locked
 
     if out:
         extras = {"tokens.csv": tokens, "report.html": not no_report, "timeline.json": timeline}
-        check_folder(out, [*ALWAYS_WRITTEN, *(name for name, wanted in extras.items() if wanted)])
+        check_run_folder(out, loaded, [name for name, wanted in extras.items() if wanted])
     with locked(out):
         with common.progress_bar("Requests") as progress:
-            result = simulation.run(loaded, policy, router=router, tokens=tokens, progress=progress)
+            result = simulation.run(
+                loaded, policy, router=router, channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
+                tokens=tokens, progress=progress,
+            )  # fmt: skip
         if out:
             save(result, out, report=not no_report, timeline=timeline, pdf=pdf)
     if timeline:

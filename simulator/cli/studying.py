@@ -37,7 +37,6 @@ VaryOption = Annotated[
 SeedsOption = Annotated[int, typer.Option("--seeds", metavar="N", help="How many seeds, from the scenario's own.")]
 JobsOption = Annotated[int | None, typer.Option("--jobs", metavar="N", help="Runs at once. By default one a core.")]
 SchedulerOption = Annotated[str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster.")]
-RouterOption = Annotated[str | None, typer.Option("--router", metavar="NAME", help="file.py:Name or module:Name.")]
 MetricOption = Annotated[
     str | None, typer.Option("--metric", metavar="NAME", help="Rank the policies by this. By default on_time_share.")
 ]

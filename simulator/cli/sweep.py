@@ -12,7 +12,10 @@ def sweep(
     trace: common.TraceOption = None,
     seed: common.SeedOption = None,
     settings: common.SetOption = None,
-    router: studying.RouterOption = None,
+    router: common.RouterOption = None,
+    channel: common.ChannelOption = None,
+    cell_scheduler: common.CellSchedulerOption = None,
+    cost_model: common.CostModelOption = None,
     routers: studying.RoutersOption = None,
     across: studying.AcrossOption = None,
     metric: studying.MetricOption = None,
@@ -25,7 +28,7 @@ def sweep(
 ) -> None:
     """Compare policies over a grid of settings. With --out, a stopped sweep resumes."""
     values, names = studying.parse_vary(vary), studying.parse_names(policies)
-    loaded = common.load_scenario(scenario, trace, settings, seed)
+    loaded = common.load_scenario(scenario, trace, settings, seed, out)
 
     from simulator.experiments.studies import sweep as studies
 
@@ -34,5 +37,6 @@ def sweep(
             loaded, values, names, seeds=seeds, router=router, metric=metric, jobs=jobs, scheduler=scheduler,
             out=out, keep_requests=keep_requests, report=not no_report, progress=progress,
             routers=studying.parse_names(routers, "--routers"), across=across,
+            channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
         )  # fmt: skip
     studying.finish(study, study.summary if as_json else None, out)

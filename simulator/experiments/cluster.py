@@ -4,8 +4,9 @@ import logging
 import multiprocessing
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class Cluster:
     def __init__(self, address: str) -> None:
         self._address = address
         self._client: Any = None
-        self._contents: dict[str, Any] = {}  # a future for each file sent, by path
+        self._contents: dict[str, Any] = {}  # a future for each file or pickle sent, by its path or digest
 
     def run(self, specs: Mapping[str, RunSpec]) -> Iterator[tuple[str, RunOutput]]:
         """Yields each run's key and output, as it ends."""
@@ -36,8 +37,11 @@ class Cluster:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             for key, spec in specs.items():
-                files = {path: self._send(path) for path in (*spec.files, *dict(spec.plugins.modules.values()))}
-                keys[self._client.submit(_attempt, spec, files, pure=False)] = key
+                paths = (*spec.files, *dict(spec.plugins.modules.values()))
+                files = {path: self._send(path, Path(path).read_bytes) for path in paths}
+                pickled = self._send(spec.plugins.digest, partial(bytes, spec.plugins.pickled))
+                bare = replace(spec, plugins=replace(spec.plugins, pickled=b""))
+                keys[self._client.submit(_attempt, bare, pickled, files, pure=False)] = key
         for future in as_completed(list(keys), loop=self._client.loop):  # type: ignore[no-untyped-call]
             try:
                 output = future.result()
@@ -49,11 +53,11 @@ class Cluster:
         if self._client:
             self._client.close()
 
-    def _send(self, path: str) -> Any:
-        # A task and not scattered data, which would be lost with the worker that held it.
-        if path not in self._contents:
-            self._contents[path] = self._client.submit(bytes, Path(path).read_bytes(), pure=False)
-        return self._contents[path]
+    def _send(self, name: str, read: Callable[[], bytes]) -> Any:
+        # Once, and as a task: scattered data would be lost with the worker that held it.
+        if name not in self._contents:
+            self._contents[name] = self._client.submit(bytes, read(), pure=False)
+        return self._contents[name]
 
 
 def _connect(address: str) -> Any:
@@ -73,7 +77,7 @@ def _connect(address: str) -> Any:
     return client
 
 
-def _attempt(spec: RunSpec, files: dict[str, bytes]) -> RunOutput:
+def _attempt(spec: RunSpec, pickled: bytes, files: dict[str, bytes]) -> RunOutput:
     multiprocessing.current_process().daemon = False  # as Dask's nanny starts it, a worker may have no children
     with tempfile.TemporaryDirectory() as scratch:
         # A file keeps its name and its folder's, from which a GPU or a model may take its own.
@@ -86,4 +90,5 @@ def _attempt(spec: RunSpec, files: dict[str, bytes]) -> RunOutput:
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(files[path])
         moved = {path: str(copy) for path, copy in copies}
-        return _WORKERS.attempt(replace(spec, moved=moved, module_folder=str(modules)))
+        plugins = replace(spec.plugins, pickled=pickled)
+        return _WORKERS.attempt(replace(spec, plugins=plugins, moved=moved, module_folder=str(modules)))

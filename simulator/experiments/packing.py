@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 
 from simulator.errors import InputError
-from simulator.plugins import is_reference
+from simulator.plugins import CodeRecord, code_record, is_reference
 from simulator.scenario.files import sha256
 
 _NOT_THE_USERS = "simulator", "__main__", "__mp_main__"
@@ -29,6 +29,7 @@ class PackedPlugins:
     packages: frozenset[str]  # that define them, which count as the user's own even if they are installed
     hashes: dict[str, str]  # of the files in `names`, by path
     modules: dict[str, tuple[str, str]]  # the user's own, each with its path and hash
+    record: CodeRecord
 
     @property
     def built_in(self) -> bool:
@@ -53,7 +54,7 @@ def pack(plugins: Mapping[str, Any]) -> PackedPlugins:
     sources = own_modules(packages) if hashes or packages else {}
     modules = {name: (path, sha256(Path(path))) for name, path in sources.items()}
     pickled, digest = _pickled(objects, homes) if objects else (b"", "")
-    return PackedPlugins(names, pickled, digest, frozenset(packages), hashes, modules)
+    return PackedPlugins(names, pickled, digest, frozenset(packages), hashes, modules, code_record(plugins))
 
 
 def own_modules(packages: Collection[str]) -> dict[str, str]:

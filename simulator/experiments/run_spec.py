@@ -22,6 +22,7 @@ from simulator import simulation
 from simulator.bundled import bundled
 from simulator.errors import InputError
 from simulator.experiments.packing import PackedPlugins, own_modules
+from simulator.plugins import CodeRecord
 from simulator.report.output import save
 from simulator.results.result import Result
 from simulator.scenario.files import path_slots, sha256
@@ -108,7 +109,7 @@ def execute(spec: RunSpec) -> RunOutput:
             result = _run(spec)
         _check_files(spec, imported)
         summary = json.loads(_as_sent(json.dumps(result.summary), spec))
-        summary["assumed"]["policy"] = spec.label
+        summary["assumed"]["policy"], summary["plugins"] = spec.label, spec.plugins.record  # as the user named them
         archive = _archive(spec, replace(result, summary=summary)) if spec.keep else None
         words = {name: summary[name] for name in ("assumed", "warnings", "notes")}
         return RunOutput(dict(metrics_of(summary)), **words, **_over_time(result), imported=imported, archive=archive)
@@ -177,7 +178,14 @@ def _as_sent(text: str, spec: RunSpec) -> str:
     return text
 
 
+def with_code(scenario: Scenario, record: CodeRecord) -> Scenario:
+    """To be saved, so that it cannot be run again without that code."""
+    policy = next(iter(record.get("policy", ())), scenario.policy)
+    return scenario.model_copy(update={"policy": policy, "plugins": record or None})
+
+
 def _archive(spec: RunSpec, result: Result) -> bytes:
+    result = replace(result, scenario=with_code(result.scenario, spec.plugins.record))
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, True, 1) as files:
         save(result, folder, report=False)

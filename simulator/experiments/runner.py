@@ -15,7 +15,7 @@ import numpy as np
 
 from simulator.errors import InputError
 from simulator.experiments.run_spec import RunOutput, RunSpec, execute
-from simulator.results.folder import naming
+from simulator.results.folder import RUN_CACHE, naming
 from simulator.scenario.files import sha256
 
 Progress = Callable[[int, int], None]
@@ -34,7 +34,7 @@ class RunCache:
     """Finished runs on disk, by their spec's key. Each is written whole as it ends, so a kill loses none."""
 
     def __init__(self, out: Path) -> None:
-        self._folder = out / ".balance-sim-runs"
+        self._folder = out / RUN_CACHE
         self._hash = cache(sha256)
 
     def archive(self, key: str) -> Path:

@@ -1,4 +1,4 @@
-"""A scenario's origin and events in words. Events are plain tables, as in a scenario's file."""
+"""A scenario's origin, plug-ins and events in words. Events are plain tables, as in a scenario's file."""
 
 from collections.abc import Mapping, Sequence
 from math import inf
@@ -15,6 +15,14 @@ MOST_EVENTS = 12  # that are listed one by one
 def origin_text(name: str, changes: Sequence[str]) -> str:
     """What was run, as it would be typed. Empty if that is not known."""
     return " ".join([name, *(f"--set {quote(change)}" for change in changes)]).strip()
+
+
+def plugin_rows(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Which code of the user's own ran, with the start of its hash."""
+    return [
+        (f"own {role.replace('_', ' ')}", ", ".join(f"{name} ({digest[:12]})" for name, digest in found.items()))
+        for role, found in summary.get("plugins", {}).items()
+    ]
 
 
 def events_of(scenario: Scenario) -> list[dict[str, Any]]:

@@ -2,20 +2,23 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from simulator.report.run.sections import run_document
 from simulator.results.csvfile import write_records
-from simulator.results.folder import writing
+from simulator.results.folder import RUN, check_folder, check_inputs, check_kind, writing
 from simulator.results.result import Result
-from simulator.scenario.loading import as_toml
+from simulator.scenario.files import path_slots
+from simulator.scenario.loading import as_data, as_toml
+from simulator.scenario.schema import Scenario
 
 _TABLES = ("requests", "timeseries", "episodes", "epochs")
 _PLOTS = ("dynamics", "misses", "stages", "slack", "measured", "network", "sinr", "servers", "cells")
-ALWAYS_WRITTEN = ("scenario.toml", "summary.json", *(f"{name}.csv" for name in _TABLES))
+_ALWAYS_WRITTEN = ("scenario.toml", "summary.json", *(f"{name}.csv" for name in _TABLES))
 # All that an earlier run may have left.
 RUN_FILES = (
-    *ALWAYS_WRITTEN, "servers.csv", "cells.csv", "tokens.csv", "network.json", "report.html", "timeline.json",
+    *_ALWAYS_WRITTEN, "servers.csv", "cells.csv", "tokens.csv", "network.json", "report.html", "timeline.json",
     *(f"plot-{name}.{kind}" for name in _PLOTS for kind in ("pdf", "data.csv")),
 )  # fmt: skip
 
@@ -27,6 +30,7 @@ def save(
 
     `timeline` adds a timeline for Perfetto, and `pdf` each plot as a PDF with its data.
     """
+    check_run_folder(Path(folder), result.scenario)
     with writing(Path(folder), replacing=RUN_FILES) as stage:
         (stage / "scenario.toml").write_text(as_toml(result.scenario), encoding="utf-8")
         for name in ("summary", "network"):
@@ -35,6 +39,13 @@ def save(
         for name, table in result.tables.items():
             write_records(table, stage / f"{name}.csv")
         _draw(result, stage, report, timeline, pdf)
+
+
+def check_run_folder(folder: Path, scenario: Scenario, extras: Iterable[str] = ()) -> None:
+    """Stops unless a run of `scenario` can be saved there, with the `extras` among its files, and nothing be lost."""
+    check_kind(folder, RUN)
+    check_inputs(folder, [table[name] for _, table, name in path_slots(as_data(scenario))])
+    check_folder(folder, [*_ALWAYS_WRITTEN, *extras])
 
 
 def save_report(result: Result, folder: Path, *, timeline: bool = False, pdf: bool = False) -> list[str]:

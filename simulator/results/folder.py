@@ -13,9 +13,13 @@ from simulator.errors import InputError
 from simulator.scenario.files import sha256
 
 # Lists the files that we wrote in a folder, each with the hashes that it may have.
-_MANIFEST = ".balance-sim.json"
+MANIFEST = ".balance-sim.json"
+RUN_CACHE = ".balance-sim-runs"
 _LOCK = ".balance-sim.lock"
 _LAST = "summary.json"  # the first to go and the last to come, so that it marks a whole set
+
+RUN, SWEEP, CAPACITY, ADVICE = "a run", "a comparison or a sweep", "a capacity search", "advice"
+_MARKS = {_LAST: RUN, "capacity.csv": CAPACITY, "remedies.csv": ADVICE, "study.json": SWEEP}  # the first found tells
 
 
 def check_folder(folder: Path, names: Iterable[str]) -> None:
@@ -32,6 +36,39 @@ def check_folder(folder: Path, names: Iterable[str]) -> None:
             )
 
 
+def holds(folder: Path) -> str | None:
+    """The kind of results that we saved there, if any."""
+    written = _written(folder)
+    return next((kind for name, kind in _MARKS.items() if name in written and (folder / name).exists()), None)
+
+
+def kept_runs(folder: Path) -> list[Path]:
+    """The folders in which a study there keeps its runs' files."""
+    return [path.parent for path in sorted(folder.glob(f"runs/*/{MANIFEST}")) if path.parent.name.isdecimal()]
+
+
+def check_kind(folder: Path, kind: str) -> None:
+    """Stops where results of this `kind` would mix with, or take the place of, those of another kind."""
+    found, begun, parent = holds(folder), (folder / RUN_CACHE).is_dir(), folder.resolve().parent
+    if kind == RUN and not found and begun:
+        found = "a study that was stopped"
+    elif kind != RUN and not (found or begun) and kept_runs(folder):
+        found = f"a run, in {kept_runs(folder)[0]}"
+    elif parent.name == "runs" and folder.resolve().name.isdecimal() and holds(parent.parent) not in (None, RUN):
+        found = f"the study in {parent.parent}"
+    if found not in (None, kind):
+        raise InputError(f"{folder}: is the folder of {found}, and cannot also hold {kind}. Choose another folder.")
+
+
+def check_inputs(folder: Path, inputs: Iterable[str | os.PathLike[str]]) -> None:
+    """Stops if one of the files to be read is among our earlier results in `folder`, which new ones replace."""
+    homes = [folder, *kept_runs(folder)] if folder.is_dir() else []
+    for path in map(Path, inputs):
+        real = path.resolve() if os.path.isfile(path) else None
+        if real and real.name in _written(real.parent) and any(map(real.parent.samefile, homes)):
+            raise InputError(f"{path}: is an input, and the results would replace it. Choose another folder for them.")
+
+
 def check_unchanged(path: Path) -> None:
     """Stops if a file that we wrote is no longer as we wrote it. Windows' line ends are no change."""
     hashes = _written(path.parent).get(path.name)
@@ -44,8 +81,8 @@ def check_unchanged(path: Path) -> None:
                 digest.update(line.replace(b"\r\n", b"\n"))
         if digest.hexdigest() in hashes:
             return
-    fault = f"no longer matches its hash in {_MANIFEST}: it was cut short or edited" if path.exists() else "is missing"
-    raise InputError(f"{path}: {fault}. Restore it, or run again. To read the folder as it is, delete {_MANIFEST}.")
+    fault = f"no longer matches its hash in {MANIFEST}: it was cut short or edited" if path.exists() else "is missing"
+    raise InputError(f"{path}: {fault}. Restore it, or run again. To read the folder as it is, delete {MANIFEST}.")
 
 
 @contextmanager
@@ -126,7 +163,7 @@ def _unfinished(stage: Path) -> str:
 
 def _written(folder: Path) -> dict[str, list[str]]:
     try:
-        return {name: list(hashes) for name, hashes in json.loads((folder / _MANIFEST).read_text()).items()}
+        return {name: list(hashes) for name, hashes in json.loads((folder / MANIFEST).read_text()).items()}
     except (OSError, ValueError, AttributeError, TypeError):
         return {}
 
@@ -142,6 +179,6 @@ def _ours(folder: Path) -> dict[str, str]:
 def _write_manifest(stage: Path, folder: Path, *versions: dict[str, str]) -> None:
     names = sorted({name for version in versions for name in version})
     listed = {name: [version[name] for version in versions if name in version] for name in names}
-    with naming(folder / _MANIFEST):
-        (stage / _MANIFEST).write_text(json.dumps(listed, indent=1))
-    (stage / _MANIFEST).replace(folder / _MANIFEST)
+    with naming(folder / MANIFEST):
+        (stage / MANIFEST).write_text(json.dumps(listed, indent=1))
+    (stage / MANIFEST).replace(folder / MANIFEST)

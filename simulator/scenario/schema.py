@@ -30,6 +30,7 @@ class Scenario(Section):
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     events: list[Event] = Field([], max_length=1000)
     analysis: Analysis = Field(default_factory=Analysis)
+    plugins: dict[str, dict[str, str]] | None = None  # a saved run's own code: by role, each name with its hash
     _origin: Origin = PrivateAttr(Origin())
 
     @property

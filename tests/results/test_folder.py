@@ -6,7 +6,8 @@ import pytest
 import simulator
 from simulator.errors import InputError
 from simulator.results.folder import locked, writing
-from tests.experiments.lab import small
+from simulator.scenario.loading import as_toml
+from tests.experiments.lab import queue, small
 
 NAMES = ("a.csv", "b.csv", "summary.json")
 
@@ -136,3 +137,63 @@ def test_a_failed_write_names_the_file(tmp_path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert str(tmp_path / "out" / "requests.csv") in str(failure.value)
+
+
+BRIEF = "--jobs", 1, "--seeds", 2, "--no-report"
+COMMANDS = {
+    "run": ("run", "tiny.toml", "--no-report"),
+    "sweep": ("sweep", "tiny.toml", "--vary", "server.epoch_s=0.1", "--keep-requests", *BRIEF),
+    "capacity": ("capacity", "tiny.toml", *BRIEF),
+    "advise": ("advise", "tiny.toml", *BRIEF),
+}
+
+
+@pytest.fixture
+def refused(cli):
+    """Whether a command stops with those words, and leaves every file as it was."""
+    hopeless = {"workload.arrivals": {"rate_per_s": 10, "duration_s": 2}, "workload.classes.0.deadline_s": 0.001}
+    Path("tiny.toml").write_text(as_toml(queue(hopeless)))
+
+    def files():
+        return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+
+    def call(words, *line):
+        before, answer = files(), cli(*line)
+        return answer.code == 2 and words in answer.err and files() == before
+
+    return call
+
+
+@pytest.mark.parametrize("first", COMMANDS)
+def test_a_folder_holds_one_kind_of_results(cli, refused, first):
+    assert [cli(*COMMANDS[first], "--out", "out").code for _ in range(2)] == [0, 0]
+    for other in COMMANDS.keys() - {first}:
+        assert refused("cannot also hold", *COMMANDS[other], "--out", "out")
+    assert refused("holds other results", "report", Path(__file__).parent.parent / "report/format-1", "--out", "out")
+
+
+def test_a_run_and_a_studys_kept_or_cached_runs_do_not_mix(cli, refused):
+    cli(*COMMANDS["run"], "--out", "mine/runs/0")
+    assert refused("cannot also hold", *COMMANDS["sweep"], "--out", "mine")
+    cli(*COMMANDS["sweep"], "--out", "study")
+    assert refused("the study in", *COMMANDS["run"], "--out", "study/runs/1")
+    Path("study/study.json").unlink()
+    assert refused("was stopped", *COMMANDS["run"], "--out", "study")
+
+
+def test_no_command_replaces_its_own_input(cli, refused):
+    cli(*COMMANDS["run"], "--out", "run")
+    cli(*COMMANDS["sweep"], "--out", "study")
+    Path("link.csv").symlink_to(Path("run/requests.csv").resolve())
+    for trace in ("run/requests.csv", "study/../run/requests.csv", "link.csv"):
+        assert refused("is an input", *COMMANDS["run"], "--trace", trace, "--out", "run")
+    assert refused("is an input", "run", "run/scenario.toml", "--seed", 9, "--out", "run")
+    assert refused("is an input", "compare", "study/scenario.toml", "--out", "study")
+    assert refused("is an input", *COMMANDS["sweep"], "--trace", "study/runs/0/requests.csv", "--out", "study")
+    replayed = simulator.run(simulator.load("tiny.toml", {"workload.trace.path": "run/requests.csv"}))
+    with pytest.raises(InputError, match="is an input"):
+        simulator.save(replayed, "run", report=False)
+    with pytest.raises(InputError, match="is an input"):
+        simulator.compare("study/scenario.toml", None, out="study")
+    shutil.copy("run/requests.csv", "run/mine.csv")
+    assert cli(*COMMANDS["run"], "--trace", "run/mine.csv", "--out", "run").code == 0

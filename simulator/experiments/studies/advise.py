@@ -23,6 +23,7 @@ from simulator.policies.registry import POLICIES
 from simulator.report.events import origin_text
 from simulator.report.study.advice import short_name
 from simulator.report.study.words import ENDS
+from simulator.results.folder import ADVICE
 from simulator.scenario.loading import load
 from simulator.scenario.origin import typed
 
@@ -78,12 +79,11 @@ def advise(
     seeds = None if seeds is None else check_count("--seeds", seeds, MAX_SEEDS - CHOOSING_SEEDS, least=2)
     if not isinstance(least_gain, Real) or not 0 < least_gain < 1:
         raise InputError(f"--least-gain is a share between 0 and 1, such as 0.01 for one point, not {least_gain!r}")
-    if isinstance(policy, str) and policy in POLICIES:
-        scenario = load(scenario, {"policy": policy})
-    policies = None if policy is None else [policy]
-    grid = Grid(scenario, None, policies, CHOOSING_SEEDS + (seeds or _MOST_SEEDS), router=router, **plugins)
+    changes = {"policy": policy} if isinstance(policy, str) and policy in POLICIES else {}
+    policies, every_seed = None if policy is None else [policy], CHOOSING_SEEDS + (seeds or _MOST_SEEDS)
+    grid = Grid(scenario, None, policies, every_seed, changes=changes, router=router, **plugins)
     require_deadlines(grid.cases[0].scenario, grid.sample_requests(grid.cases[0].scenario), "nothing to advise on")
-    with campaign(grid, jobs, scheduler, out, progress) as study:
+    with campaign(ADVICE, grid, jobs, scheduler, out, progress) as study:
         advice = _search(study, least_gain, seeds)
         study.save(advice, report)
     return advice

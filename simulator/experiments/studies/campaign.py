@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from simulator.experiments.run_spec import RunOutput, RunSpec
+from simulator.experiments.run_spec import RunOutput, RunSpec, with_code
 from simulator.experiments.runner import Progress, RunCache, Runner
 from simulator.experiments.studies.grid import Case, Grid
 from simulator.experiments.studies.record import Replication, failed_runs, runs_frame
@@ -20,8 +20,9 @@ from simulator.report.study.sections import study_document
 from simulator.report.study.stored import PLOT_FILES, draw_study
 from simulator.report.terminal import as_text
 from simulator.results.csvfile import write_csv
-from simulator.results.folder import check_folder, locked, writing
+from simulator.results.folder import MANIFEST, check_folder, check_inputs, check_kind, kept_runs, locked, writing
 from simulator.scenario.loading import as_data, as_toml
+from simulator.scenario.schema import Scenario
 
 Folder = str | os.PathLike[str] | None
 _FILES = (
@@ -88,8 +89,9 @@ class Campaign:
     def save(self, findings: Findings, report: bool) -> None:
         if self._out is None:
             return
-        with writing(self._out, replacing=(*_FILES, *PLOT_FILES, *RUN_FILES)) as stage:
-            (stage / "scenario.toml").write_text(as_toml(self.grid.scenario), encoding="utf-8")
+        with writing(self._out, replacing=(*_FILES, *PLOT_FILES)) as stage:
+            scenario = with_code(self.grid.scenario, self.grid.code)
+            (stage / "scenario.toml").write_text(as_toml(scenario), encoding="utf-8")
             (stage / "study.json").write_text(json.dumps(findings._saved) + "\n", encoding="utf-8")
             for name, attribute in ({"runs": "runs"} | findings._tables).items():
                 write_csv(getattr(findings, attribute), stage / f"{name}.csv")
@@ -106,24 +108,27 @@ class Campaign:
         for folder, spec in kept.items():
             with writing(folder, RUN_FILES) as stage, zipfile.ZipFile(RunCache(out).archive(spec.key())) as files:
                 files.extractall(stage)
-        for manifest in sorted(out.glob("runs/*/.balance-sim.json")):
-            if manifest.parent not in kept and manifest.parent.name.isdecimal():
-                with writing(manifest.parent, RUN_FILES):
-                    pass
-                manifest.unlink()
-                with suppress(OSError):  # files of the user's own stay, and their folder with them
-                    manifest.parent.rmdir()
-                    manifest.parent.parent.rmdir()
+        for folder in set(kept_runs(out)) - kept.keys():
+            with writing(folder, RUN_FILES):
+                pass
+            (folder / MANIFEST).unlink()
+            with suppress(OSError):  # files of the user's own stay, and their folder with them
+                folder.rmdir()
+                folder.parent.rmdir()
 
 
 @contextmanager
 def campaign(
-    grid: Grid, jobs: int | None, scheduler: str | None, out: Folder, progress: Progress | None, keep: bool = False
-) -> Iterator[Campaign]:
+    kind: str, grid: Grid, jobs: int | None, scheduler: str | None, out: Folder, progress: Progress | None,
+    keep: bool = False,
+) -> Iterator[Campaign]:  # fmt: skip
     """Holds the workers and the output folder, and first checks that nothing there would be lost."""
     folder = None if out is None else Path(out)
     with locked(folder), Runner(jobs, scheduler, folder, progress) as runner:
         if folder:
+            check_kind(folder, kind)
+            check_inputs(folder, {path for case in grid.cases for path in case.hashes})
+            check_inputs(folder, [] if isinstance(grid.source, Scenario) else [grid.source])
             check_folder(folder, _FILES)
             for row in range(len(grid.cases) * len(grid.seeds) * keep):
                 check_folder(folder / "runs" / str(row), RUN_FILES)

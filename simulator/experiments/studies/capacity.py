@@ -19,7 +19,7 @@ from simulator.experiments.studies.record import Replication, description
 from simulator.experiments.studies.search import LoadSearch, run_searches
 from simulator.report.study.capacity import shown_load, statement
 from simulator.report.study.words import case_cells
-from simulator.scenario.loading import load
+from simulator.results.folder import CAPACITY
 
 if TYPE_CHECKING:
     from simulator.report.figures import Plot
@@ -121,9 +121,9 @@ def capacity(
             raise InputError(f"--vary {key}: capacity sets that key itself. Vary another, or use sweep.")
     metric = "on_time_share" if window_s is None else "worst_window_on_time_share"
     goal = {"on_time": float(on_time), "window_s": None if window_s is None else float(window_s), "metric": metric}
-    scenario = scenario if window_s is None else load(scenario, {"analysis.window_s": window_s})
-    grid = Grid(scenario, vary, policies, seeds, routers, router=router, **plugins)
-    with campaign(grid, jobs, scheduler, out, progress) as study:
+    changes = {} if window_s is None else {"analysis.window_s": window_s}
+    grid = Grid(scenario, vary, policies, seeds, routers, changes, router=router, **plugins)
+    with campaign(CAPACITY, grid, jobs, scheduler, out, progress) as study:
         searches = [_Searches(grid, case, goal, recovery, recover_within_s) for case in grid.cases]
         run_searches(study, [search for each in searches for search in each.by_name.values()])
         found = Capacity(grid, searches, goal, study.runner.reused)

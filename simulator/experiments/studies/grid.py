@@ -15,7 +15,7 @@ from simulator.experiments.packing import PackedPlugins, pack
 from simulator.experiments.runner import check_count
 from simulator.experiments.studies.schemes import Contender, each_once, labelled
 from simulator.hardware.machine import Machine
-from simulator.plugins import ROLES, is_reference
+from simulator.plugins import ROLES, CodeRecord, check_record, is_reference
 from simulator.policies.lookup import find_policy
 from simulator.policies.registry import built_in_options
 from simulator.policies.routing import find_router
@@ -24,7 +24,8 @@ from simulator.request import Requests
 from simulator.scenario.files import hashes
 from simulator.scenario.loading import as_data, load, plain
 from simulator.scenario.schema import Scenario
-from simulator.workload.requests import build_requests, complete, workload_columns
+from simulator.workload.frame import frame_columns
+from simulator.workload.requests import complete, workload_columns
 
 MAX_POINTS = 2_500
 MAX_SEEDS = 1_000
@@ -53,13 +54,17 @@ class Grid:
     """`cases` has each scheme at each combination of the values in `vary`. The last key changes fastest."""
 
     def __init__(
-        self, source: ScenarioSource, vary: Vary | None, policies: Any, seeds: int, routers: Any = None, **plugins: Any
-    ) -> None:
-        self.source, self.scenario = source, load(source)
+        self, source: ScenarioSource, vary: Vary | None, policies: Any, seeds: int, routers: Any = None,
+        changes: dict[str, Any] | None = None, **plugins: Any,
+    ) -> None:  # fmt: skip
+        loaded = load(source, changes)
+        self.source, self.scenario = source, loaded.model_copy(update={"plugins": None})
         self.plugins = {role: given for role, given in plugins.items() if given is not None}
         self.vary = {key: _values(key, given) for key, given in (vary or {}).items()}
         self.seeds = range(self.scenario.seed, self.scenario.seed + check_count("--seeds", seeds, MAX_SEEDS))
         load(self.scenario, {"seed": self.seeds[-1]})
+        if "requests" in self.plugins:
+            frame_columns(self.plugins["requests"])
         self._packed: dict[tuple[str, str | None], PackedPlugins] = {}
         self._checked: dict[str, list[Machine]] = {}
         with redirect_stdout(sys.stderr):  # users' files run here, and may print
@@ -78,6 +83,11 @@ class Grid:
             raise _at(points[0], self.cases[0].too_small)
         for key in self.vary.keys() - {ROUTER}:
             self._check_not_masked(key)
+        self.code: CodeRecord = {}
+        for role, found in (item for packed in self._packed.values() for item in packed.record.items()):
+            self.code[role] = self.code.get(role, {}) | found
+        roles = {*self.plugins, *self.vary, *(role for scheme in self.schemes.values() for role in scheme.plugins)}
+        self.notes = check_record(loaded.plugins or {}, roles, self.code)
 
     def case(self, label: str, scheme: Contender, scenario: Scenario, settings: dict[str, Any]) -> Case:
         """Builds all that its runs will but their requests, so that bad input stops a study before it starts."""
@@ -102,13 +112,11 @@ class Grid:
 
     def sample_requests(self, scenario: Scenario) -> Requests:
         """Requests such as a run will send. Raises what a run would for its workload."""
-        if (frame := self.plugins.get("requests")) is not None or scenario.workload.clients:
-            given, notes = workload_columns(scenario, frame, False)
-            if given is not None:
-                return complete(scenario, given, notes)
-            # Those of clients are drawn as the run goes, from the same classes.
-            scenario = load(scenario, {"workload.clients": None, "workload.arrivals": {"duration_s": 100}})
-        return build_requests(scenario)
+        demand = workload_columns(scenario, self.plugins.get("requests"), True)
+        if demand.columns is None:  # those of clients are drawn as the run goes, from the same classes
+            open_loop = {"workload.clients": None, "workload.arrivals": {"duration_s": 100}}
+            return self.sample_requests(load(scenario, open_loop))
+        return complete(demand.scenario, demand.columns, demand.notes)
 
     def _point(self, settings: dict[str, Any]) -> list[Case]:
         try:

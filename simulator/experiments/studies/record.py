@@ -15,7 +15,7 @@ from simulator.report.events import events_of, origin_text
 from simulator.report.study.words import as_cells, show_settings
 from simulator.report.words import count
 from simulator.request import Floats
-from simulator.version import RESULTS_FORMAT
+from simulator.version import RESULTS_FORMAT, VERSION
 
 _MOST_SHOWN = 8
 
@@ -65,6 +65,8 @@ def description(kind: str, grid: Grid, runs: Sequence[Replication]) -> dict[str,
         logging.getLogger(__name__).warning("\n".join([heading, *lines]))
     return {
         "version": RESULTS_FORMAT,
+        "simulator_version": VERSION,
+        "plugins": grid.code,
         "kind": kind,
         "assumed": _assumed(grid, runs),
         "across": "policy",
@@ -84,7 +86,7 @@ def description(kind: str, grid: Grid, runs: Sequence[Replication]) -> dict[str,
         "scenario": origin_text(grid.scenario.origin.name, grid.scenario.origin.changes),
         "events": events_of(grid.scenario),
         "warnings": _sentences(runs, "warnings"),
-        "notes": _sentences(runs, "notes"),
+        "notes": grid.notes + _sentences(runs, "notes"),
     }
 
 

@@ -17,6 +17,7 @@ from simulator.experiments.studies.record import Replication, description
 from simulator.experiments.studies.tally import Tally, check_metric, more_is_better
 from simulator.report.study.words import evenly, headline_metrics, show_value
 from simulator.request import Ints
+from simulator.results.folder import SWEEP
 
 if TYPE_CHECKING:
     from simulator.report.figures import Plot
@@ -201,7 +202,7 @@ def sweep(
     grid = Grid(scenario, vary, policies, seeds, routers, router=router, **plugins)
     across = across or (ROUTER if ROUTER in grid.vary and len(grid.schemes) == 1 else "policy")
     _order(grid, across)
-    with campaign(grid, jobs, scheduler, out, progress, keep_requests) as study:
+    with campaign(SWEEP, grid, jobs, scheduler, out, progress, keep_requests) as study:
         study.run(grid.cases, check=lambda output: check_metric(metric, output))
         found = Study(grid, study.runs, metric, study.runner.reused, across)
         study.save(found, report)

@@ -4,7 +4,7 @@ from math import isnan
 from typing import Any
 
 from simulator.report.document import Document, Section, TextTable
-from simulator.report.events import MOST_EVENTS, event_name, event_time, events_of, origin_text, span_s
+from simulator.report.events import MOST_EVENTS, event_name, event_time, events_of, origin_text, plugin_rows, span_s
 from simulator.report.run import findings
 from simulator.report.run.findings import TIMES
 from simulator.report.run.remedies import meaning, remedy
@@ -95,7 +95,11 @@ def _what_was_run(result: Result) -> list[Section]:
         for place, event in enumerate(sorted(events_of(result.scenario), key=span_s))
     ]
     return [
-        Section("Assumed", TextTable((), assumed), caption=["This is a simulation of serving a language model."]),
+        Section(
+            "Assumed",
+            TextTable((), [*assumed, *plugin_rows(summary)]),
+            caption=["This is a simulation of serving a language model."],
+        ),
         Section("Events", TextTable(["", "When", "Meanwhile"], events, 3, "scenario.toml", MOST_EVENTS)),
     ]
 

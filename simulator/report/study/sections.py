@@ -1,7 +1,7 @@
 """A study's document, from its summary alone. Each kind of study has a module for its finding, sections and notes."""
 
 from simulator.report.document import Document, Section, TextTable
-from simulator.report.events import MOST_EVENTS, event_name, event_time, span_s
+from simulator.report.events import MOST_EVENTS, event_name, event_time, plugin_rows, span_s
 from simulator.report.study import advice, capacity, comparison
 from simulator.report.study.words import Summary, show_settings, show_value
 from simulator.report.words import count
@@ -33,7 +33,8 @@ def study_document(summary: Summary) -> Document:
 
 
 def _assumed(summary: Summary) -> Section:
-    rows = [*summary["assumed"].items(), *[("scenario", summary["scenario"])] * bool(summary["scenario"])]
+    rows = [*summary["assumed"].items(), *plugin_rows(summary)]
+    rows += [("scenario", summary["scenario"])] * bool(summary["scenario"])
     for key, values in summary["vary"].items():
         rows.append(("varied", f"{key}: {', '.join(map(show_value, values[:12]))}{', …' * (len(values) > 12)}"))
     events = [("event", f"{event_name(event)}, {event_time(event)}") for event in sorted(summary["events"], key=span_s)]

@@ -18,7 +18,7 @@ PLOT_FILES = tuple(f"plot-{name}.{kind}" for name in _PLOTS for kind in ("pdf", 
 
 
 def is_study(folder: Path) -> bool:
-    """Whether the last thing saved there was a study, which clears a run's summary away."""
+    """Where a folder has both, the run was saved last."""
     return (folder / "study.json").is_file() and not (folder / "summary.json").exists()
 
 
