@@ -65,6 +65,7 @@ class Request:
     prefix: Prefix = ()
     forecast: LengthForecast | None = None  # if its predictions come from history
 
+    sent: int = 0  # when its prompt left the radio
     stage: int = QUEUE
     spent: Sequence[int] = _UNSPENT  # by stage
 

@@ -1,8 +1,13 @@
-"""Describes the public API of the `simulator` that is importable. `python released_api.py` prints it as JSON."""
+"""Describes the public API of the `simulator` that is importable.
+
+Run in a release's checkout, `python released_api.py` prints as JSON the part of it which that release's manual shows.
+"""
 
 import dataclasses
 import inspect
 import json
+import re
+from pathlib import Path
 
 import typer
 
@@ -10,6 +15,7 @@ import simulator
 from simulator.cli import app
 
 SHORT = {"workload.arrivals.duration_s": 3}
+_OWNERS = "Result", "Study", "Capacity", "Advice", "Decision", "Plan", "Batch", "Ended", "ForwardPass", "CellView"
 
 
 def parameters(function):
@@ -22,7 +28,7 @@ def parameters(function):
 
 def attributes(thing):
     fields = [field.name for field in dataclasses.fields(thing)] if dataclasses.is_dataclass(thing) else []
-    return sorted(name for name in {*dir(thing), *fields} if not name.startswith(("_", "model_")))
+    return sorted(name for name in {*dir(thing), *fields} - {*dir(tuple)} if not name.startswith(("_", "model_")))
 
 
 def flags(command, name=""):
@@ -56,9 +62,9 @@ def handed_to_plugins():
 
     class Static:
         def plan(self, problem):
-            seen.update(problem=problem, user=problem.users[0], formulas=problem.formulas("ad"))
+            seen.update(problem=problem, user=problem.users[0])
             if problem.running:
-                seen.update(running=problem.running, rest=problem.running.rest)
+                seen.update(running=problem.running)
             return simulator.Plan([simulator.Batch("ad", [0], 0.5)])
 
     class Router:
@@ -93,8 +99,7 @@ def describe():
         "names": sorted(public),
         "signatures": {name: parameters(thing) for name, thing in calls.items()},
         "attributes": {name: attributes(thing) for name, thing in handed.items()}
-        | {name: attributes(public[name]) for name in ("Result", "Study", "Capacity", "Decision", "Plan", "Batch")},
-        "lengths": {name: len(thing) for name, thing in handed.items() if isinstance(thing, tuple)},
+        | {name: attributes(public[name]) for name in _OWNERS},
         "flags": flags(typer.main.get_command(app)),
         "scenario_keys": scenario_keys(schema, schema["$defs"]),
         "columns": {name: list(table.columns) for name, table in result.tables.items()},
@@ -102,5 +107,20 @@ def describe():
     }
 
 
+def shown(api, manual):
+    """Less the attributes, methods and parameters that the `manual`'s code never names."""
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))))
+    attributes = {owner: [name for name in names if name in words] for owner, names in api["attributes"].items()}
+    built_by_users = {"Decision", "Plan", "Batch", "Simulation", "ServingEnv"}
+    signatures = {
+        name: [each for each in parameters if each[0] in words or each[1] == "POSITIONAL_OR_KEYWORD"]
+        for name, parameters in api["signatures"].items()
+        if (last := name.rpartition(".")[2]) in words and (last.islower() or last in built_by_users)
+    }
+    return api | {"attributes": attributes, "signatures": signatures}
+
+
 if __name__ == "__main__":
-    print(json.dumps(describe(), indent=1, sort_keys=True))
+    pages = [Path("README.md"), *Path("docs").glob("*.md")]
+    api = shown(describe(), "\n".join(page.read_text() for page in pages))
+    print("{\n" + ",\n".join(f"{json.dumps(part)}: {json.dumps(api[part], sort_keys=True)}" for part in api) + "\n}")

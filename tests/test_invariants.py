@@ -150,10 +150,7 @@ class Spy:
 
     def ask(self, view):
         static = isinstance(view, simulator.Problem)
-        shown = [
-            (*each, each.user, each.class_name, each.waited_s) for each in (view.users if static else view.waiting)
-        ]
-        self.seen.append((view.now_s, shown))
+        self.seen.append((view.now_s, view.users if static else view.waiting))
         return self.inner.plan(view) if static else self.inner.decide(view)
 
 

@@ -2,9 +2,9 @@
 
 import copy
 import threading
+from dataclasses import replace
 from math import inf, nan
 
-import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import simulator
 from simulator import Batch, Decision, InputError, Plan, Simulation, make_policy
+from simulator.hardware.engines import ENGINES
 from tests.builders import busy_cells, crowded, reacting, replay, scenario, toy_server
 
 SHORT = {"workload.arrivals": {"rate_per_s": 10, "duration_s": 2}}
@@ -137,8 +138,7 @@ def test_jobs_and_users_say_who_sent_them():
             return Plan([Batch("ad", [0])])
 
     row, _ = (simulator.run(loaded, policy, requests=requests).requests.iloc[0] for policy in (Continuous, Static))
-    assert [len(each) for each in seen] == [14, 7]
-    for each in [*seen, copy.deepcopy(seen[0]), seen[1]._replace(acceptance=0)]:
+    for each in [*seen, copy.deepcopy(seen[0]), replace(seen[1], acceptance=0)]:
         assert (each.user, each.class_name, each.waited_s) == (7, "voice", pytest.approx(0.04))
         assert (each.ttft_limit_s, each.tpot_limit_s, each.timeout_s) == (2, inf, 9)
         assert each.channel.distance_m == pytest.approx(row["distance_m"])
@@ -196,12 +196,14 @@ class Staircase:
         return 0.01 * (1 + max(context for _, context in [*batch.prefills, *batch.decodes]) // 100)
 
 
-@pytest.mark.parametrize("policy", ["fcfs-ad", "fcfs-sd", "ad-only", "sd-only"])
-def test_a_cost_model_that_answers_as_the_built_in_one_changes_no_time(policy):
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("policy", ["fcfs-sd", "live", "balance"])
+def test_a_cost_model_that_answers_as_the_built_in_one_changes_nothing(policy, engine):
     throttle = {"kind": "throttle", "start_s": 0.5, "duration_s": 1}
-    loaded = scenario(SHORT | {"server": {"model": "llama-2-7b", "slowdown": 1.5}, "events": [throttle]})
+    server = {"model": "llama-2-7b", "slowdown": 1.5, "engine": engine}
+    loaded = scenario(SHORT | {"server": server, "events": [throttle], "workload.classes": [{"deadline_s": 2}]})
     plain, plugged = (simulator.run(loaded, policy, cost_model=model).requests for model in (None, BuiltIn))
-    np.testing.assert_allclose(plugged["latency_s"], plain["latency_s"], rtol=1e-4)
+    pd.testing.assert_frame_equal(plugged, plain, rtol=1e-9, atol=1e-10)
 
 
 @pytest.mark.parametrize("policy", ["fcfs-ad", "ad-only"])

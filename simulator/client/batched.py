@@ -46,6 +46,7 @@ class BatchedJourney(RemoteJourney):
     def _upload(self) -> Step:
         size_bytes = self._upload_bytes()
         reason = yield from self._radio(UPLINK, size_bytes)
+        self.request.sent = self._now
         if not reason and not self._ended:
             reason = yield from self._wired(size_bytes, outwards=False)
         self.request.enter(QUEUE, self._now)

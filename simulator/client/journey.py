@@ -46,15 +46,18 @@ class Journey:
 
     # What the server calls.
 
-    def sender(self, now: int) -> dict[str, Any]:
+    def sender(self) -> dict[str, Any]:
         request = self.request
         facts = self._world.classes[request.group].copy()
-        facts["user"], facts["waited_s"] = request.user, (now - request.arrival) / SECOND
-        facts["predicted_std"] = request.predicted_tokens * self._world.output_cv
+        del facts["device"]
+        facts["user"], facts["predicted_std"] = request.user, request.predicted_tokens * self._world.output_cv
         return facts
 
     def estimate(self, tokens: int) -> tuple[float, float]:
         return 0.0, 0.0
+
+    def airtime(self, tokens: int) -> tuple[int, float, float]:
+        return -1, 0.0, 0.0
 
     def upload(self) -> simpy.Event:
         return self._world.env.timeout(0, "")

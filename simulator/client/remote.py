@@ -48,9 +48,9 @@ class RemoteJourney(Journey):
             self._link = Link(world.access, channel, request)
         self._route = Route(server, *channel.reading(request.arrival // SLOT)) if channel else Route(server, cell)
 
-    def sender(self, now: int) -> dict[str, Any]:
-        facts = super().sender(now)
-        facts["_read_channel"] = self._channel_after
+    def sender(self) -> dict[str, Any]:
+        facts = super().sender()
+        facts["channel_after"] = self._channel_after
         return facts
 
     def _channel_after(self, waited_s: float) -> ChannelState:

@@ -1,17 +1,17 @@
 """The one cost model, shared by the policies and the simulated GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simulator.clock import NEVER, SECOND
 
-Sharing = Literal["ideal", "time-slice"]
 Amount = TypeVar("Amount", float, NDArray[np.float64])
+Tokens = Sequence[tuple[int, int]]  # for each sequence in a pass: its new tokens, and the context already in its KV
 
 
 class Window(NamedTuple):
@@ -57,6 +57,14 @@ class PassCost:
     def linear(self) -> bool:
         """Whether `batch_s` is always `fixed_s`, and `decode_s` one straight line."""
         return not (self.windows or self.matrices or self.curve)
+
+    def pass_s(self, prefills: Tokens, decodes: Tokens, of_draft: bool = False) -> float:
+        """One whole pass. Only a target has been seen to read contexts more slowly in a pass that also prefills."""
+        sequences, mixed = [*prefills, *decodes], bool(prefills) and not of_draft
+        parts_s = [self.batch_s(float(sum(tokens for tokens, _ in sequences)), len(sequences))]
+        parts_s += [self.prefill_s(float(tokens), context) for tokens, context in prefills]
+        parts_s += [self.linear_at(context).decode_s(1.0, context, tokens, mixed) for tokens, context in decodes]
+        return float(sum(map(round, parts_s) if self.whole else parts_s))
 
     def batch_s(self, tokens: Amount, sequences: Amount | float = 1) -> Amount:
         """The part of a pass with that many new tokens and sequences that does not depend on their contexts."""
@@ -120,9 +128,10 @@ class PassCost:
     def slowed(self, factor: float) -> "PassCost":
         return self._with_times(lambda seconds: seconds * factor)
 
-    def in_ticks(self) -> "PassCost":
+    def in_ticks(self, least: int = 0) -> "PassCost":
         """With whole ticks for seconds, so that a run of passes sums to exactly what its passes do one by one."""
-        return replace(self._with_times(lambda seconds: round(seconds * SECOND)), whole=True)
+        cost = self._with_times(lambda seconds: round(seconds * SECOND))
+        return replace(cost, fixed_s=max(cost.fixed_s, least), whole=True)
 
     @cached_property
     def _points(self) -> NDArray[np.float64]:
@@ -155,8 +164,3 @@ class PassCost:
         matrices = tuple(Matrices(convert(read_s), convert(token_s), used) for read_s, token_s, used in self.matrices)
         curve = tuple((tokens, convert(seconds)) for tokens, seconds in self.curve)
         return replace(self, windows=windows, matrices=matrices, curve=curve, **times)
-
-
-def shared_s(work_s: Amount, fixed_s: Amount, share: Amount | float, sharing: Sharing) -> Amount:
-    """The time that passes take on a `share` of the GPU."""
-    return work_s / share + fixed_s if sharing == "ideal" else (work_s + fixed_s) / share

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from simulator.hardware.cost import Amount, PassCost
+from simulator.hardware.round import Round
 
 
 @dataclass(frozen=True)
@@ -63,12 +64,20 @@ class Machine:
     prompt_token_s: float = 0.0  # and for each token of its prompt
     power_limit_w: float | None = None  # of all its cards. If it is known, power follows the load and not `busy_w`.
     gpus: int = 1
+    slowdown: float = 1.0  # which its models' costs have in them already
     engine: str = "bare"
     kv_tokens_drafted: bool = False  # each of `kv_tokens` has room for the draft's KV too, as in vLLM's log
     measured: bool = False  # this very server was measured
     unvalidated: tuple[str, ...] = ()  # what in it no measurement covers
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+
+    def round(self, depth: int) -> Round:
+        """A round with that many drafts. With none, or with no draft model, it is a pass of AD."""
+        if depth not in self._rounds:
+            drafting = (self.draft.cost, depth) if self.draft and depth else ()
+            self._rounds[depth] = Round(self.target.cost, *drafting)
+        return self._rounds[depth]
 
     def host_s(self, prompt_tokens: Amount) -> Amount:
         """The host's time for a request, before it joins the queue."""
@@ -97,6 +106,10 @@ class Machine:
         return self._longest[drafted]
 
     @cached_property
+    def _rounds(self) -> dict[int, Round]:
+        return {}
+
+    @cached_property
     def _longest(self) -> tuple[int, int]:
         def fitting(drafted: bool, context_tokens: int) -> int:
             lengths, room = range(1, context_tokens + 1), self.kv_room_bytes(drafted)
@@ -106,4 +119,5 @@ class Machine:
         return fitting(False, longest), fitting(True, min(longest, self.draft.context_tokens)) if self.draft else 0
 
     def slowed(self, factor: float) -> "Machine":
-        return replace(self, target=self.target.slowed(factor), draft=self.draft and self.draft.slowed(factor))
+        target, draft = self.target.slowed(factor), self.draft and self.draft.slowed(factor)
+        return replace(self, target=target, draft=draft, slowdown=self.slowdown * factor)

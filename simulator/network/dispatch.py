@@ -19,8 +19,10 @@ from simulator.scenario.server import ServerSettings
 
 class Destination(Protocol):
     up: bool
-    machine: Machine
     settings: ServerSettings
+
+    @property
+    def machine(self) -> Machine: ...
 
     def cached_tokens(self, request: Request) -> int: ...
 

@@ -1,11 +1,11 @@
 """How long a request would take by itself on an idle server: the yardstick for every miss."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from simulator.hardware.alone import times_alone
+from simulator.hardware.alone import padded_alone_s, streamed_alone_s
 from simulator.request import Floats, Ints
 from simulator.results.records import ServerLog
 
@@ -33,8 +33,7 @@ def served_alone(
         (log.machine, log.streams, log.settings.draft_tokens, log.settings.max_batch_tokens): log for log in servers
     }
     for server in kinds.values():
-        chunk_tokens = server.settings.max_batch_tokens if server.streams else None
-        for prefill_s, decode_s in times_alone(server.machine, server.settings.draft_tokens, chunk_tokens, *amounts):
+        for prefill_s, decode_s in _in_each_mode(server, *amounts):
             quicker = prefill_s + decode_s < best.total_s
             first_s = prefill_s if server.streams else prefill_s + decode_s
             later_s = decode_s / np.maximum(output - 1, 1) if server.streams else 0
@@ -45,3 +44,18 @@ def served_alone(
                 np.minimum(later_s, best.later_token_s),
             )
     return best
+
+
+def _in_each_mode(
+    server: ServerLog, prompt: Floats, cached: Floats, output: Floats, acceptance: Floats
+) -> Iterator[tuple[Floats, Floats]]:
+    """The prefill and decode times under AD, and then under SD if there is a draft. Infinite where it cannot fit."""
+    machine, settings = server.machine, server.settings
+    for depth in (0, settings.draft_tokens) if machine.draft else (0,):
+        if server.streams:
+            shape = prompt, np.minimum(cached, prompt - 1), output, acceptance
+            prefill_s, decode_s = streamed_alone_s(machine.round(depth), settings.max_batch_tokens, *shape)
+        else:
+            prefill_s, decode_s = padded_alone_s(machine.round(depth), prompt, output, acceptance)
+        fits = prompt + output + (depth and depth + 1) <= machine.longest_tokens(depth > 0)
+        yield np.where(fits, prefill_s + machine.host_s(prompt), np.inf), np.where(fits, decode_s, np.inf)

@@ -1,36 +1,9 @@
-"""A static server's batches, pieced together from their members' stages."""
-
-from dataclasses import dataclass
+"""What held a static server's slots."""
 
 import numpy as np
 
-from simulator.request import Bools, Floats, Ints, Requests
-
-
-@dataclass(frozen=True)
-class Batches:
-    rows: Ints  # the members, but for those that were preempted, whose stages span several batches
-    batch: Ints  # each member's batch, numbered from 0
-    start_s: Floats  # when each batch's passes began
-
-    @classmethod
-    def of(cls, requests: Requests, records: dict[str, Floats], server: int) -> "Batches":
-        rows = np.flatnonzero((records["server"] == server) & (records["batch"] >= 0) & (records["preempted_s"] == 0))
-        _, first, batch = np.unique(records["batch"][rows], return_index=True, return_inverse=True)
-        leaders = rows[first]
-        # About half of the time on the backhaul is on the way in.
-        before_s = records["uplink_s"][leaders] + records["backhaul_s"][leaders] / 2 + records["queue_s"][leaders]
-        return cls(rows, batch, requests.arrival_s[leaders] + before_s)
-
-    def largest(self, values: Floats) -> Floats:
-        """Of each batch's members, from a value for each of `rows`."""
-        largest = np.zeros(len(self.start_s))
-        np.maximum.at(largest, self.batch, values)
-        return largest
-
-    def longest_s(self, records: dict[str, Floats], *stages: str) -> Floats:
-        """The most time that any one member of each batch spent in these stages."""
-        return self.largest(np.sum([records[f"{stage}_s"][self.rows] for stage in stages], axis=0))
+from simulator.request import Bools, Floats
+from simulator.results.records import ServerLog
 
 
 class Occupancy:
@@ -38,11 +11,11 @@ class Occupancy:
 
     CAUSES = ("epoch", "radio", "network", "compute")
 
-    def __init__(self, batches: Batches, records: dict[str, Floats], delay_s: float) -> None:
-        sent_s = batches.start_s - batches.longest_s(records, "backhaul") / 2
-        decided_s = sent_s - batches.longest_s(records, "uplink")
-        end_s = batches.start_s + batches.longest_s(records, "prefill", "decode", "hold")
-        self._marks = [np.sort(times_s) for times_s in (decided_s - delay_s, decided_s, sent_s, batches.start_s, end_s)]
+    def __init__(self, server: ServerLog) -> None:
+        batches = server.batches()
+        marks = [batches["decided_s"] - server.settings.decision_delay_s]
+        marks += [batches[name] for name in ("decided_s", "sent_s", "start_s", "end_s")]
+        self._marks = [np.sort(times_s) for times_s in marks]
         self._sums = [np.r_[0, times_s.cumsum()] for times_s in self._marks]
 
     def shares(self, start_s: Floats, end_s: Floats) -> Floats:

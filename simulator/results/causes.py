@@ -7,7 +7,7 @@ import numpy as np
 
 from simulator.request import REASONS, Bools, Floats, Ints, Requests
 from simulator.results.alone import served_alone
-from simulator.results.batches import Batches, Occupancy
+from simulator.results.batches import Occupancy
 from simulator.results.drafting import ROUND_PARTS
 from simulator.results.limits import DEADLINE, ITL, LATE, TPOT, TTFT, Limits
 from simulator.results.load import Load
@@ -37,11 +37,7 @@ def find_causes(
         return columns
     errors, limits = PredictionErrors(requests, records, servers), Limits.of(scenario, requests)
     load = Load(requests, records, servers, scenario.events)
-    slots = {
-        number: Occupancy(Batches.of(requests, records, number), records, server.settings.decision_delay_s)
-        for number, server in enumerate(servers)
-        if not server.streams
-    }
+    slots = {number: Occupancy(server) for number, server in enumerate(servers) if not server.streams}
     for start in range(0, len(missed), _AT_ONCE):
         rows = missed[start : start + _AT_ONCE]
         misses = _Misses(requests, records, servers, limits, rows, errors, load, slots)

@@ -68,7 +68,7 @@ class PredictionErrors:
         if not server.streams:
             batch = records["batch"][rows].astype(int)
             pace = tokens_a_round(requests.acceptance[rows] * records["drafted"][rows], depth)
-            planned, ran = np.zeros(server.batches), np.full(server.batches, 1e-9)
+            planned, ran = np.zeros(count := batch.max(initial=0) + 1), np.full(count, 1e-9)
             np.maximum.at(planned, batch, foreseen * requests.output_tokens[rows] / pace)
             np.maximum.at(ran, batch, records["generated_tokens"][rows] / pace)
             foreseen = np.minimum(foreseen, (planned / ran)[batch])

@@ -84,6 +84,10 @@ class Ledger:
 
 
 EPOCH_COLUMNS = ("time_s", "waiting", "admitted", "ad_share", "sd_share", "memory_bytes", "kv_bytes")
+_STATE = (*EPOCH_COLUMNS, "draft_loaded")
+# A static batch: when it was decided, when its last prompt left the radio, when its passes began and ended, and
+# for how long they would have filled the bandwidth that batches share.
+BATCH_COLUMNS = ("decided_s", "sent_s", "start_s", "end_s", "reading_s")
 
 
 @dataclass
@@ -96,12 +100,12 @@ class ServerLog:
     streams: bool = False  # tokens leave as they are made, and not when a batch ends
     predicts: bool = True  # its policy admits and gives up by predicted lengths
     decides: bool = True  # its policy is asked as the run goes
-    resting_bytes: float = 0.0  # the memory in use before anything happened
     busy: int = 0  # ticks with a batch on the GPU
-    batches: int = 0
+    work: int = 0  # the part of that which went on sequences' own work, had they had the whole GPU
     deviceless: int = 0  # requests that were to draft on a device, and could not
     limited_epochs: int = 0  # decisions that saw only `max_candidates` of those waiting
     _epochs: "array[float]" = field(default_factory=lambda: array("d"))
+    _batches: "array[float]" = field(default_factory=lambda: array("d"))
     _work: "array[float]" = field(default_factory=lambda: array("d"))
     _worked_until: int = -1
 
@@ -116,12 +120,15 @@ class ServerLog:
         """A row for each unbroken spell of work: its start and its end."""
         return np.append(self._work, self._worked_until / SECOND)[1:].reshape(-1, 2)
 
-    def next_batch(self) -> int:
-        self.batches += 1
-        return self.batches - 1
+    def batch(self, row: list[float]) -> None:
+        """Adds a row of `BATCH_COLUMNS`."""
+        self._batches.fromlist(row)
+
+    def batches(self) -> dict[str, Floats]:
+        return _columns(BATCH_COLUMNS, self._batches)
 
     def epoch(self, row: list[float]) -> None:
-        """Adds a row of `EPOCH_COLUMNS`."""
+        """Adds a row of `EPOCH_COLUMNS`, and whether the draft is loaded."""
         self._epochs.fromlist(row)
 
     def add_epochs(self, *columns: Floats) -> None:
@@ -129,4 +136,8 @@ class ServerLog:
         self._epochs.frombytes(np.column_stack(columns).ravel().view(np.uint8).data)
 
     def epochs(self) -> dict[str, Floats]:
-        return dict(zip(EPOCH_COLUMNS, np.asarray(self._epochs).reshape(-1, len(EPOCH_COLUMNS)).T, strict=True))
+        return _columns(_STATE, self._epochs)
+
+
+def _columns(names: tuple[str, ...], rows: "array[float]") -> dict[str, Floats]:
+    return dict(zip(names, np.asarray(rows).reshape(-1, len(names)).T, strict=True))

@@ -13,7 +13,7 @@ from simulator.results.bandwidth import bandwidth_warnings
 from simulator.results.causes import find_causes
 from simulator.results.columns import cell_names, epochs_table, requests_table, tokens_table
 from simulator.results.drafting import round_columns
-from simulator.results.energy import estimate_energy, server_loads
+from simulator.results.energy import estimate_energy
 from simulator.results.episodes import episodes_table
 from simulator.results.hardware import hardware_notes, hardware_warnings, trust
 from simulator.results.limits import Limits, judge
@@ -104,7 +104,7 @@ def build_result(
     end_s = float((requests.arrival_s + records["elapsed_s"]).max(initial=0))
     on_time, (level, reason) = int(np.count_nonzero(records["missed"] < 0)), trust(requests, records, servers)
     notes = [*notes, *hardware_notes(requests, records, servers)]
-    warnings = hardware_warnings(servers) + bandwidth_warnings(requests, records, servers)
+    warnings = hardware_warnings(servers) + bandwidth_warnings(servers)
     summary = {
         "version": RESULTS_FORMAT,
         "assumed": assumed(scenario, requests, servers) | {"trust": f"{level}: {reason}"},
@@ -115,7 +115,7 @@ def build_result(
         "warmup_requests": warm,
         "gpu_estimated": any(server.machine.estimated for server in servers),
         "trust": level,
-        "energy": estimate_energy(servers, end_s, on_time, server_loads(requests, records, servers)),
+        "energy": estimate_energy(servers, end_s, on_time),
         "measured_error": measured_error(counted),
         "servers": {server.name: _server_figures(server) for server in servers},
         "warnings": warnings + measured_warnings(counted, scenario),

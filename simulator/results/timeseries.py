@@ -111,9 +111,9 @@ def gpu_means(server: ServerLog, events: Sequence[Event], edges: Floats) -> dict
     times_s = np.sort(np.r_[0, epochs["time_s"], down_s], kind="stable")
     row, up = epochs["time_s"].searchsorted(times_s, side="right"), down_s.searchsorted(times_s, side="right") % 2 == 0
     states = {name: np.r_[0, epochs[name]][row] for name in ("ad_share", "sd_share", "kv_bytes")}
-    states["memory_bytes"] = np.r_[server.resting_bytes, epochs["memory_bytes"]][row]
-    weight_bytes = states["memory_bytes"] - states["kv_bytes"]
-    with_draft = weight_bytes > (machine.weight_bytes(False) + machine.weight_bytes(True)) / 2
+    starts_loaded = machine.longest_tokens(True) > 0
+    states["memory_bytes"] = np.r_[machine.weight_bytes(starts_loaded), epochs["memory_bytes"]][row]
+    with_draft = np.r_[starts_loaded, epochs["draft_loaded"]][row]
     states["kv_capacity_bytes"] = np.where(with_draft, machine.kv_room_bytes(True), machine.kv_room_bytes(False))
     means = {name: _mean(times_s, values * up, edges) for name, values in (states | {"up_share": up}).items()}
     start_s, end_s = server.work_spans_s().T

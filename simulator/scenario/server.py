@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Discriminator, Field, SerializerFunctionWrapHandler, Tag, model_serializer
 
-from simulator.hardware.cost import Sharing
 from simulator.hardware.engines import EngineName
 from simulator.hardware.paper import PaperModel
+from simulator.hardware.sharing import Sharing
 from simulator.scenario.limits import MAX_CANDIDATES, MAX_DRAFT_TOKENS, MAX_SECONDS
 from simulator.validation import Count, Positive, Section, Whole
 

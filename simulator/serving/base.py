@@ -15,6 +15,7 @@ from simulator.request import Ints, Outcome, Reason, Request, Service, Verdict
 from simulator.results.records import ServerLog
 from simulator.scenario.server import ServerSettings
 from simulator.serving.acceptance import Acceptance
+from simulator.serving.gpu import RunningGpu
 
 # A policy that leaves the GPU idle for this many epochs in a row has turned its candidates away.
 PATIENCE_EPOCHS = 1200
@@ -29,8 +30,8 @@ class Client(Protocol):
     def device(self) -> Device | None:
         """What it can draft on. A client with one is a `DraftingClient`."""
 
-    def sender(self, now: int) -> dict[str, Any]:
-        """The attributes of a `Sender`."""
+    def sender(self) -> dict[str, Any]:
+        """The fields of a `Sender`, but for `waited_s`."""
 
     def estimate(self, tokens: int) -> tuple[float, float]:
         """The seconds expected for two transfers, were the output that long.
@@ -38,6 +39,9 @@ class Client(Protocol):
         For a static server they are the upload and the download. For a continuous one they are one token, and the
         whole output.
         """
+
+    def airtime(self, tokens: int) -> tuple[int, float, float]:
+        """Its shared cell, or -1, and for how long its upload and its download would each need all of that."""
 
     def upload(self) -> simpy.Event:
         """Starts the upload, for a server that admits first. The event's value is "" or why it failed."""
@@ -83,7 +87,7 @@ class Server(ABC, Generic[HeldT]):
     ) -> None:  # fmt: skip
         self.env = env
         self.settings = settings
-        self.machine, self.cost = self._unthrottled = machine, cost
+        self.gpu = RunningGpu(machine, cost, settings.sharing, log)
         self.log = log
         self.acceptance = acceptance
         self.epoch = ticks(settings.epoch_s)
@@ -96,6 +100,11 @@ class Server(ABC, Generic[HeldT]):
     @property
     def now(self) -> int:
         return self.env._now  # type: ignore[return-value]  # `now` would cost a second call
+
+    @property
+    def machine(self) -> Machine:
+        """At its present speed."""
+        return self.gpu.machine
 
     @property
     @abstractmethod
@@ -138,8 +147,7 @@ class Server(ABC, Generic[HeldT]):
 
     def throttle(self, factor: float) -> None:
         """Every pass after those in flight takes `factor` times as long as normal."""
-        machine, cost = self._unthrottled
-        self.machine, self.cost = machine.slowed(factor), cost and cost.slowed(factor)
+        self.gpu.throttle(factor)
         self._retime()
 
     def _receive(self, held: HeldT, longest: int) -> None:

@@ -20,8 +20,9 @@ def crowds(seed, trials):
 
 def test_users_are_uniform_over_their_ranges_and_shared_between_points():
     drawn = crowds(seed=1, trials=40)
-    columns = np.array([crowd.users(UserRanges(70, 2, 12, 10, 5)) for crowd in drawn]).reshape(-1, 7).T
-    inputs, outputs, acceptance, deadline_s, upload_s, download_s, _ = columns
+    users = pd.DataFrame([vars(user) for crowd in drawn for user in crowd.users(UserRanges(70, 2, 12, 10, 5))])
+    names = ["input_tokens", "output_tokens", "acceptance", "deadline_s", "upload_s", "download_s"]
+    inputs, outputs, acceptance, deadline_s, upload_s, download_s = users[names].to_numpy().T
     assert (set(inputs), set(outputs)) == (set(range(1, 11)), set(range(1, 6)))
     assert stats.kstest(acceptance, stats.uniform(0.6, 0.2).cdf).pvalue > 0.01
     assert stats.kstest(deadline_s, stats.uniform(2, 10).cdf).pvalue > 0.01
@@ -87,7 +88,7 @@ def test_points_and_gains_are_those_of_the_literal_version():
 
     def share(sharing, mode, size, crowd):
         users = [
-            user(u[0], u[1], u.deadline_s, u.acceptance, u.upload_s, u.download_s)
+            user(u.input_tokens, u.output_tokens, u.deadline_s, u.acceptance, u.upload_s, u.download_s)
             for u in crowd.users(UserRanges(size))
         ]
         slow = Literal(problem(users, sharing=sharing))

@@ -22,14 +22,14 @@ def server(busy_s, idle_w, busy_w):
 
 
 def test_each_server_adds_its_busy_and_its_idle_time():
-    energy = estimate_energy([server(4, 10, 100), server(0, 5, 300)], 10, on_time=3, loads=[0.1, 0.9])
+    energy = estimate_energy([server(4, 10, 100), server(0, 5, 300)], 10, on_time=3)
     assert (energy["joules"], energy["joules_per_on_time_request"]) == (510, 170)
     assert "estimate" in energy["basis"]
 
 
 def test_what_is_not_known_is_not_given():
-    assert estimate_energy([server(4, 10, 100), server(4, None, None)], 10, on_time=3, loads=[0.1, 0.9]) is None
-    assert estimate_energy([server(4, 10, 100)], 10, on_time=0, loads=[1])["joules_per_on_time_request"] is None
+    assert estimate_energy([server(4, 10, 100), server(4, None, None)], 10, on_time=3) is None
+    assert estimate_energy([server(4, 10, 100)], 10, on_time=0)["joules_per_on_time_request"] is None
 
 
 @pytest.mark.parametrize("policy", ["fcfs-ad", "ad-only"])

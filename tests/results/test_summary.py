@@ -139,11 +139,11 @@ def test_a_static_run_states_its_sharing_and_that_it_ignores_cached_tokens(tmp_p
     ("sharing", "pass_s", "warned"), [("ideal", 0.016, True), ("ideal", 0.04, False), ("time-slice", 0.016, False)]
 )
 def test_ideal_sharing_warns_past_the_cards_bandwidth(tmp_path, sharing, pass_s, warned):
-    # Two batches that each read 10.1 GB of weights in 16 ms need 1,260 GB/s, and an RTX 4090 has 1,008.
+    # Two batches that each read 10.07 GB of weights in 16 ms need 1,258 GB/s, and an RTX 4090 has 1,008.
     model = TARGET | {"seconds_per_flop": 1e-18, "seconds_per_pass": pass_s}
     settings = {"server.model": model, "server.draft": "none", "server.sharing": sharing}
     warnings = replay(tmp_path, [(0, 5, 100, 20), (0.2, 5, 100, 20)], settings, "two-ad").summary["warnings"]
-    assert ["1,008 GB/s" in text and "about 1,26" in text for text in warnings] == [True] * warned
+    assert ["1,008 GB/s" in text and "about 1,25" in text for text in warnings] == [True] * warned
 
 
 @pytest.mark.parametrize("empty", [{"workload.arrivals.duration_s": 1e-6}, {"analysis.warmup_s": 1000}])

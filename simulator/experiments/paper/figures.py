@@ -16,7 +16,7 @@ from simulator.experiments.paper import settings as setting
 from simulator.experiments.paper.settings import EXPERIMENTS, Parameters, Trial, UserRanges
 from simulator.experiments.paper.snapshots import answer, static_policy
 from simulator.experiments.statistics import mean_interval
-from simulator.hardware.cost import Sharing
+from simulator.hardware.sharing import Sharing
 from simulator.policies.api.problem import Batch, Problem, User
 from simulator.report.figures import Plot, write_plot
 from simulator.report.paper import plot_lone_user, plot_served

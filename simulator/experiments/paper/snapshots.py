@@ -12,11 +12,11 @@ from typing import Annotated, Any, Literal, overload
 from pydantic import Field
 
 from simulator.errors import InputError
-from simulator.hardware.cost import Sharing
 from simulator.hardware.machine import Machine
 from simulator.hardware.paper import PaperModel
+from simulator.hardware.sharing import Sharing
 from simulator.policies.api.plan_rules import checked_plan
-from simulator.policies.api.problem import Problem, User
+from simulator.policies.api.problem import Problem, User, with_neighbours
 from simulator.policies.balance.allocator import Grid
 from simulator.policies.lookup import find_policy
 from simulator.policies.registry import STATIC
@@ -162,8 +162,8 @@ def answer(problem: Problem, name: str, policy: Any) -> dict[str, Any]:
     plan = policy.plan(problem)
     solve_s = time.perf_counter() - start
     served, batches = 0, []
-    for batch in checked_plan(name, problem, plan).batches:
-        finish_s = problem.finish_s(batch)
+    for batch, other in with_neighbours(checked_plan(name, problem, plan).batches):
+        finish_s = problem.finish_s(batch, other)
         # A user's own policy may admit some who would be late, and they are not served.
         served += int((finish_s <= problem.formulas(batch.mode).budget_s[list(batch.users)] * (1 + 1e-12)).sum())
         figures = {"compute_share": batch.compute_share, "finish_s": finish_s, "kv_bytes": problem.kv_bytes(batch)}

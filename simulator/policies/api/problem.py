@@ -3,31 +3,41 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain
 from math import inf
-from typing import NamedTuple, Protocol
+from operator import attrgetter
+from typing import Protocol
 
 import numpy as np
 
-from simulator.hardware.cost import Sharing
 from simulator.hardware.machine import Machine
-from simulator.policies.api.formulas import FAR_S, Formulas, Totals
+from simulator.hardware.sharing import Sharing
+from simulator.policies.api.formulas import FAR_S, Formulas, UserColumns
 from simulator.policies.api.sender import Sender
+from simulator.policies.api.totals import ANY_NEIGHBOUR, NO_NEIGHBOUR, Neighbour, Totals
 from simulator.request import Bools, Floats, Mode
 
 
-class _UserFields(NamedTuple):
+@dataclass(frozen=True)
+class User(Sender):
+    """A waiting request. Its output length, acceptance and transfer times are predictions."""
+
     input_tokens: int
     output_tokens: int
     acceptance: float
     deadline_s: float  # the time left to plan with; infinite if there is no deadline
-    upload_s: float = 0.0
+    upload_s: float = 0.0  # were it the only one admitted
     download_s: float = 0.0
     draftable: bool = True  # False if it is too long for the draft model, and must use AD
+    # In a shared cell: the cell's number, and the parts of those two times in which it needs the whole cell.
+    cell: int = -1
+    uplink_airtime_s: float = 0.0
+    downlink_airtime_s: float = 0.0
 
 
-class User(Sender, _UserFields):
-    """A waiting request. Its output length, acceptance and transfer times are predictions."""
+_FIGURES = (
+    "input_tokens", "output_tokens", "acceptance", "upload_s", "deadline_s", "cell", "uplink_airtime_s",
+    "downlink_airtime_s", "download_s", "draftable",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -50,8 +60,14 @@ class Running:
     rest: Totals  # what it has left, against the tightest deadline that it can still meet
 
     def can_take(self, share: float) -> bool:
-        """Whether it can go on with `share` of the GPU at no cost to its members' deadlines."""
-        return share >= self.compute_share - 1e-9 or (share > 1e-9 and bool(self.rest.slack_s(share) >= 0))
+        """Whether it can go on with `share` of the GPU, whatever runs on the rest, at no cost to its deadlines."""
+        return bool(self.bears(share, ANY_NEIGHBOUR))
+
+    def bears(self, share: Floats | float, beside: Neighbour) -> Bools:
+        """Whether it would then be in time, or no later than it is going to be."""
+        slack_s = np.minimum(self.rest.slack_s(self.compute_share, NO_NEIGHBOUR), 0)
+        bears: Bools = (share > 1e-9) & (self.rest.slack_s(np.maximum(share, 1e-9), beside) >= slack_s - 1e-9)
+        return bears
 
 
 @dataclass(frozen=True)
@@ -89,9 +105,18 @@ class Problem:
             return self.machine.kv_room_bytes(with_draft)
         return self.machine.kv_room_bytes(with_draft or self.running.mode == "sd") - self.running.kv_bytes
 
-    def finish_s(self, batch: Batch) -> float:
-        """When the batch would end: its slowest upload, then its passes."""
-        return float(self.totals(batch).finish_s(batch.compute_share))
+    def finish_s(self, batch: Batch, beside: Batch | None = None) -> float:
+        """The latest that the batch would end: its uploads, then its passes, slowed by the other batch on the GPU.
+
+        That is the one `beside` it, or the running one. If there is neither, it may be any, on the rest of the GPU.
+        """
+        return float(self.totals(batch).finish_s(batch.compute_share, self.neighbour(batch, beside) or ANY_NEIGHBOUR))
+
+    def neighbour(self, batch: Batch, beside: Batch | None) -> Neighbour | None:
+        """What the batch would meet of the one `beside` it, or else of the running one."""
+        if beside is not None:
+            return self.totals(beside).as_neighbour(beside.compute_share)
+        return self.running.rest.as_neighbour(max(1 - batch.compute_share, 1e-9)) if self.running else None
 
     def kv_bytes(self, batch: Batch) -> float:
         return float(self.totals(batch).kv_bytes)
@@ -103,14 +128,19 @@ class Problem:
         shares = [batch.compute_share for batch in batches]
         if len(set(users)) < len(users) or len(batches) + bool(self.running) > 2 or min(shares, default=1) <= 0:
             return False
-        if not (self.running.can_take(1 - sum(shares)) if self.running else sum(shares) <= 1 + 1e-9):
+        if sum(shares) > 1 + 1e-9:
             return False
-        free_bytes = self.free_bytes(any(batch.mode == "sd" for batch in batches))
-        return sum(self.kv_bytes(batch) for batch in batches) <= free_bytes and all(
-            self.formulas(batch.mode).eligible[list(batch.users)].all()
-            and self.totals(batch).slack_s(batch.compute_share) >= 0
-            for batch in batches
-        )
+        if sum(map(self.kv_bytes, batches)) > self.free_bytes(any(batch.mode == "sd" for batch in batches)):
+            return False
+        for batch, other in with_neighbours(batches):
+            totals, share = self.totals(batch), batch.compute_share
+            if not self.formulas(batch.mode).eligible[list(batch.users)].all():
+                return False
+            if totals.slack_s(share, self.neighbour(batch, other) or NO_NEIGHBOUR) < 0:
+                return False
+            if self.running and not self.running.bears(1 - share, totals.as_neighbour(share)):
+                return False
+        return True
 
     def totals(self, batch: Batch) -> Totals:
         return self.formulas(batch.mode).totals(self.members(batch))
@@ -122,20 +152,25 @@ class Problem:
 
     def formulas(self, mode: Mode) -> Formulas:
         if mode not in self._formulas:
-            inputs, outputs, acceptance, deadline_s, upload_s, download_s, draftable = self._columns
-            earliest_s = max(self.running.pass_end_s if self.running else 0, self.draft_load_s if mode == "sd" else 0)
+            *columns, download_s, draftable = self._columns
+            users = UserColumns(*columns)
+            users = users._replace(budget_s=np.minimum(users.budget_s - download_s, min(self.max_batch_s, FAR_S)))
+            drafting = mode == "sd" and self.machine.draft is not None
             self._formulas[mode] = Formulas(
-                self.machine, mode, self.draft_tokens, self.sharing, self.worst_case_memory,
-                inputs, outputs, acceptance,
-                ready_s=np.maximum(upload_s, earliest_s),
-                budget_s=np.minimum(deadline_s - download_s, min(self.max_batch_s, FAR_S)),
-                eligible=((draftable > 0) & (self.machine.draft is not None)) | (mode == "ad"),
+                self.machine, self.draft_tokens * drafting, self.sharing, self.worst_case_memory, users,
+                earliest_s=max(self.running.pass_end_s if self.running else 0, self.draft_load_s * (mode == "sd")),
+                eligible=((draftable > 0) & drafting) | (mode == "ad"),
             )  # fmt: skip
         return self._formulas[mode]
 
     @cached_property
     def _columns(self) -> Floats:
-        return np.fromiter(chain.from_iterable(self.users), float).reshape(-1, len(User._fields)).T.copy()
+        return np.array(list(map(attrgetter(*_FIGURES), self.users)), float).reshape(-1, len(_FIGURES)).T.copy()
+
+
+def with_neighbours(batches: Sequence[Batch]) -> list[tuple[Batch, Batch | None]]:
+    """Each of at most two new batches, with the other."""
+    return [(batch, batches[1 - place] if len(batches) > 1 else None) for place, batch in enumerate(batches)]
 
 
 class StaticPolicy(Protocol):

@@ -1,9 +1,10 @@
 """What policies and routers are told of who sent a request, and of how it ended."""
 
 from collections.abc import Callable
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import partial
 from math import inf, nan
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from simulator.request import Outcome, Reason
 
@@ -17,8 +18,13 @@ class ChannelState(NamedTuple):
     downlink_snr_db: float = nan
 
 
+def _always(state: ChannelState, waited_s: float) -> ChannelState:
+    return state
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sender:
-    """What `Job` and `User` have beside the fields that they unpack to. A limit that is not set is infinite."""
+    """What `Job` and `User` have in common. A limit that is not set is infinite."""
 
     user: int = 0
     class_name: str = "default"
@@ -28,20 +34,18 @@ class Sender:
     itl_limit_s: float = inf
     timeout_s: float = inf  # how long after sending it its client gives up
     predicted_std: float = 0.0  # the standard deviation of its output's length
-    _read_channel: Callable[[float], ChannelState] | None = None
+    channel_after: Callable[[float], ChannelState] = field(
+        default=partial(_always, ChannelState()), repr=False, compare=False
+    )
 
-    @cached_property
+    @property
     def channel(self) -> ChannelState:
         """As it was when the view was made. Few policies ask, so it is worked out only for them."""
-        return self._read_channel(self.waited_s) if self._read_channel else ChannelState()
-
-    def _replace(self, **changes: Any) -> Self:
-        changed: Self = super()._replace(**changes)  # type: ignore[misc]
-        vars(changed).update(vars(self))
-        return changed
+        return self.channel_after(self.waited_s)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"channel": self.channel, "_read_channel": None}
+        """A copy or a pickle holds the channel's state, and not the run that it is read from."""
+        return vars(self) | {"channel_after": partial(_always, self.channel)}
 
 
 class Ended(NamedTuple):

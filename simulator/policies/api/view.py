@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from simulator.hardware.devices import Device
 from simulator.hardware.machine import Machine
@@ -11,7 +11,10 @@ from simulator.policies.api.sender import Ended, Sender
 Decide = TypeVar("Decide", bound=Callable[..., "Decision"])
 
 
-class _JobFields(NamedTuple):
+@dataclass(frozen=True)
+class Job(Sender):
+    """A request as a policy sees it: predictions, and what has happened so far."""
+
     id: int
     input_tokens: int
     predicted_tokens: int  # of output; a request may outrun it
@@ -26,11 +29,6 @@ class _JobFields(NamedTuple):
     depth: int  # the drafts that it gets each pass now
     accepted: int  # drafts of its that the target has accepted
     refused: int  # and rounds that ended on a refused draft
-
-
-class Job(Sender, _JobFields):
-    """A request as a policy sees it: predictions, and what has happened so far."""
-
     device: Device | None = None  # its class's, if that can draft
     round_trip_s: float = 0.0  # expected, for a round's drafts and verdict
     device_depth: int = 0  # above 0 if it drafts on its device

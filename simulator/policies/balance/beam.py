@@ -15,7 +15,7 @@ from simulator.request import Floats, Ints, Mode
 _WIDTH = 64  # allocations kept for each order and number served
 _MOST_KEPT = 2048  # and in all
 # The rows that describe one batch of an allocation, after those of its sums.
-_CAPS, _SHARE, _MEMORY = slice(-7, -2), -2, -1
+_CAPS, _SHARE, _MEMORY = slice(-2 - len(NO_CAPS), -2), -2, -1
 
 
 def best_pair(problem: Problem, modes: tuple[Mode, Mode], shares: Floats, beat: int) -> list[Choice]:
@@ -46,7 +46,9 @@ def best_pair(problem: Problem, modes: tuple[Mode, Mode], shares: Floats, beat: 
 def _sweep(pair: tuple[Formulas, Formulas], orders: Ints, shares: Floats, room: float, beat: int) -> Ints | None:
     """Each user's batch, 1 or 2, or 0 for none, in the best allocation found that serves more than `beat`."""
     count, follows = orders.shape[1], np.arange(len(orders))  # the order that each allocation follows
-    beam = np.zeros((2, max(len(each.sums) for each in pair) + 7, len(orders)))  # [batch, row, allocation]
+    beam = np.zeros(
+        (2, max(len(each.sums) for each in pair) + len(NO_CAPS) + 2, len(orders))
+    )  # [batch, row, allocation]
     beam[:, _CAPS] = NO_CAPS[:, None]
     left_for_second = np.append(rest(shares), -1)
     history = []

@@ -5,8 +5,9 @@ from typing import ClassVar
 import numpy as np
 
 from simulator.errors import InputError
-from simulator.policies.api.formulas import NO_CAPS, Formulas, Totals
+from simulator.policies.api.formulas import NO_CAPS, Formulas
 from simulator.policies.api.problem import Plan, Problem
+from simulator.policies.api.totals import Totals
 from simulator.policies.balance.allocator import TENTHS, Grid, split
 from simulator.policies.balance.search import Search
 from simulator.policies.balance.split import Choice, Split, rest, served, settle

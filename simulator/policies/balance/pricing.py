@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simulator.policies.api.formulas import FAR_S, NO_CAPS, READY, Formulas, Totals
+from simulator.policies.api.formulas import FAR_S, NO_CAPS, READY, Formulas
 from simulator.policies.api.problem import Batch, Plan, Problem
+from simulator.policies.api.totals import Totals
 from simulator.policies.balance.split import Split, rest, spare_shares
 from simulator.request import Bools, Floats, Ints
 
@@ -48,7 +49,7 @@ def priced_plan(problem: Problem, grid: Split) -> Plan:
     price = max(_PRICE * problem.admitted_per_s * min(lost / _SCARCE, 1), 1e-6)
     price /= 2 if problem.sharing == "ideal" else 1  # where a batch holds one slot of two
     can_wait_s = _can_wait_s(problem)
-    deferred_worth = _SURVIVOR * np.maximum(1 - price * _OVERHEAD * problem.formulas("ad").alone().work_s, 0)
+    deferred_worth = _SURVIVOR * np.maximum(1 - price * _OVERHEAD * problem.formulas("ad").alone().demand.work_s, 0)
 
     best, most = Plan(), -np.inf
     for mode, shares, _ in grid.slots:
@@ -112,6 +113,6 @@ def _candidates(formulas: Formulas, share: float, memory_bytes: float) -> Candid
     highest = np.maximum.accumulate(np.where(under, caps[:, None], NO_CAPS[:, None, None]), axis=2)
     totals = formulas.combine(sums, highest)
     fitting = (totals.fits(share, memory_bytes) & under).nonzero()
-    work_s, fixed_s, ready_s, budget_s, kv_bytes = (figure[fitting] for figure in totals[:5])
-    totals = Totals(work_s, fixed_s, ready_s, budget_s, kv_bytes, totals.sharing)
-    return Candidates(order, under, fitting[0], fitting[1], sums[0][fitting], totals) if len(work_s) else None
+    if not len(fitting[0]):
+        return None
+    return Candidates(order, under, fitting[0], fitting[1], sums[0][fitting], totals.at(fitting))

@@ -6,19 +6,23 @@ upload time and drafts accepted. Under fixed caps the longest prefix, in order o
 Here a *box* holds a range of each cap. Letting in the users under its highest caps while charging for its lowest
 bounds every batch in the box from above; charging for its highest gives a batch that really fits. Boxes that
 cannot beat the best batch so far are dropped, and the rest are split, all together in NumPy.
+
+In a shared cell a batch's uploads add up, so a longest prefix is no longer sure to be best. The first boxes then
+divide the users by upload time too, and the search finds a large batch but perhaps not the largest.
 """
 
 from functools import cached_property, lru_cache
 
 import numpy as np
 
-from simulator.hardware.cost import shared_s
-from simulator.policies.api.formulas import DEADLINE, NO_CAPS, PAD, TOP, Formulas, Totals
+from simulator.policies.api.formulas import DEADLINE, NO_CAPS, PAD, READY, TOP, Formulas
+from simulator.policies.api.totals import Totals
 from simulator.request import Bools, Floats, Ints
 
-_CAPS = np.arange(4)  # the first four of `Formulas.caps`; the prefix implies the fifth
+_CAPS = np.arange(4)  # the first four of `Formulas.caps`; the prefix implies the others
 _PARTS = np.arange(5)  # a box splits in four
 _MOST_CELLS = 1 << 20  # boxes times users, in one array
+_NOTICEABLE = 0.02
 _FEW = 7  # users, of whom trying every subset is quicker than branching
 
 
@@ -129,16 +133,17 @@ class Search:
 
     def _prefix(self, members: Bools, caps: Floats, shares: Floats, memory_bytes: Floats | None) -> Bools:
         """For each row, the longest prefix of `members` that fits when charged for that row of `caps`."""
-        formulas = self.formulas
-        pad, deadline, ready_s, top = caps.T[:, :, None]
-        time_s = shared_s(*formulas.prefix_s(self._order, members, pad, top), shares[:, None], formulas.sharing)
-        fits: Bools = (ready_s + time_s <= -deadline) & members
-        if memory_bytes is not None:
-            fits &= formulas.prefix_bytes(self._order, members, pad, top) <= memory_bytes[:, None]
-        return fits
+        totals = self.formulas.prefixes(self._order, members, caps.T, memory_bytes is not None)
+        return totals.fits(shares[:, None], np.inf if memory_bytes is None else memory_bytes[:, None]) & members
+
+    @cached_property
+    def _uploads_add_up(self) -> bool:
+        """Whether sharing a cell could cost a batch a noticeable part of its time."""
+        everyone = self.formulas.totals(self.hopeful)
+        return bool(everyone.uplink_s > _NOTICEABLE * everyone.budget_s)
 
     def _first_boxes(self, queries: Ints) -> tuple[Ints, Ints, Ints]:
-        low, high = _grid(len(self._order), 8 if len(queries) < 4 else 4)
+        low, high = _grid(len(self._order), 8 if len(queries) < 4 else 4, self._uploads_add_up)
         cells = np.arange(len(queries) * len(low)) % len(low)
         return queries.repeat(len(low)), low[cells], high[cells]
 
@@ -165,11 +170,12 @@ def _ranked_subsets(size: int) -> Bools:
 
 
 @lru_cache(maxsize=256)
-def _grid(size: int, parts: int) -> tuple[Ints, Ints]:
-    """The boxes of a coarse grid over input length and deadline."""
-    cells = np.indices((parts, parts)).reshape(2, -1).T
+def _grid(size: int, parts: int, by_upload: bool) -> tuple[Ints, Ints]:
+    """The boxes of a coarse grid over input length and deadline, and perhaps over upload time."""
+    caps = [PAD, DEADLINE, READY][: 2 + by_upload]
+    cells = np.indices((parts,) * len(caps)).reshape(len(caps), -1).T
     low, high = np.zeros((len(cells), 4), dtype=np.int64), np.full((len(cells), 4), size - 1)
-    low[:, :2], high[:, :2] = cells * size // parts, (cells + 1) * size // parts - 1
+    low[:, caps], high[:, caps] = cells * size // parts, (cells + 1) * size // parts - 1
     return low, high
 
 

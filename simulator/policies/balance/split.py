@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simulator.policies.api.formulas import Totals
 from simulator.policies.api.problem import Batch, Plan, Problem, Running
+from simulator.policies.api.totals import ANY_NEIGHBOUR, Totals
 from simulator.policies.balance.search import Search, tighten
 from simulator.request import Bools, Floats, Mode
 
@@ -140,8 +140,7 @@ def rest(shares: Floats) -> Floats:
 
 def spare_shares(running: Running, shares: Floats) -> Floats:
     """Those of `shares` that a new batch may take from the running one."""
-    kept = rest(shares)
-    spare: Floats = shares[(kept >= running.compute_share - 1e-9) | (running.rest.slack_s(kept) >= 0)]
+    spare: Floats = shares[running.bears(rest(shares), ANY_NEIGHBOUR)]
     return spare
 
 

@@ -20,11 +20,7 @@ class CostTables:
         octaves = log2(machine.target.context_tokens) + 1 / _CONTEXTS_AN_OCTAVE
         contexts = np.unique(np.ceil(2 ** np.arange(0, octaves, 1 / _CONTEXTS_AN_OCTAVE)))
         one, held = np.ones_like(contexts), contexts + machine.block_tokens / 2
-        drafting_s = self.draft.decode_s(one, contexts) if self.draft else 0 * one
-        work_s = [self.target.decode_s(one, contexts, depth + 1) + depth * drafting_s for depth in self.depths]
-        if self.draft and self.draft.mirrors:
-            for depth in self.depths[1:]:
-                work_s[depth] += self.draft.decode_s(one, contexts, depth + 1)
+        work_s = [machine.round(depth).work_s(one, contexts) for depth in self.depths]
         kv_bytes = [machine.sequence_bytes(held + depth, depth > 0) for depth in self.depths]
         # By `bisect_left` in `contexts`: what a sequence adds to a pass and its drafts, and what it holds.
         self.contexts: list[float] = contexts[:-1].tolist()
@@ -46,10 +42,10 @@ class CostTables:
         tokens = max(tokens, sequences)
         now_s = float(target.batch_s(tokens))
         token_s = float(target.batch_s(tokens + 1)) - now_s
-        draft_s, mirrors = (float(draft.batch_s(sequences)), draft.mirrors) if draft else (0.0, False)
+        draft_s = float(draft.batch_s(sequences)) if draft else 0.0
         return Passes(
             self,
-            [now_s - tokens * token_s + draft_s * (depth + (depth > 0) * mirrors) for depth in self.depths],
+            [now_s - tokens * token_s + draft_s * (len(self.machine.round(depth).passes) - 1) for depth in self.depths],
             [token_s * (depth + 1) for depth in self.depths],
             chunk_tokens,
             target.decode_s(sequences, context, mixed=True) - target.decode_s(sequences, context),

@@ -41,8 +41,8 @@ Options = dict[int, Service]  # by depth. Admission and `choose_depths` pick amo
 
 def estimate(job: Job, depths: Iterable[int], passes: Passes, prediction_drafts: float) -> Options:
     """A prediction of acceptance counts for `prediction_drafts` of the request's own drafts."""
-    # A slice of it is a plain tuple, which unpacks faster.
-    _, prompt, predicted, made, prefill, acceptance, _, _, _, _, _, present, accepted, refused = job[:]
+    prompt, predicted, made, prefill = job.input_tokens, job.predicted_tokens, job.generated_tokens, job.prefill_tokens
+    acceptance, present, accepted, refused = job.acceptance, job.depth, job.accepted, job.refused
     costs, std, context, remaining = passes.costs, job.predicted_std, prompt + made, predicted - made + 0.0
     if remaining < std / 2 or remaining < 1:
         remaining = max(std / 2, 1)
@@ -80,7 +80,8 @@ def estimate(job: Job, depths: Iterable[int], passes: Passes, prediction_drafts:
 
 def _limits(job: Job, remaining: float, until_first_s: float) -> tuple[float, bool, float, float, float]:
     """D; whether it is `paced`; how much later it is for each token more; the time for the first token, and a gap."""
-    _, _, predicted, made, _, _, due_s, per_token_s, lag_s, download_s, _, _, _, _ = job[:]
+    predicted, made, due_s = job.predicted_tokens, job.generated_tokens, job.deadline_s
+    per_token_s, lag_s, download_s = job.deadline_per_token_s, job.lag_s, job.download_s
     length, paced = made + remaining, False
     due_s += per_token_s * (length - (predicted if predicted > made else made))
     if (tpot_s := job.tpot_limit_s) < NO_LIMIT_S and length >= 2:

@@ -1,7 +1,6 @@
 """One server's state under `live`, and when each of its choices is made."""
 
 from collections.abc import Sequence
-from operator import itemgetter
 
 from simulator.policies.api.view import Decision, Job, View
 from simulator.policies.live.admission import Admission, Candidate
@@ -61,7 +60,7 @@ class Scheduler:
             depths, on_devices = self._look(view)
             gone = [job.id for job in view.running if job.waited_s > job.timeout_s]  # clients that left without a word
         else:
-            self._batch.advance(now_s - self._decided_s, self._batch.members.keys() - map(itemgetter(0), view.running))
+            self._batch.advance(now_s - self._decided_s, self._batch.members.keys() - {job.id for job in view.running})
         # Members that are drafting go on until they end, even once the draft is no longer wanted.
         loaded = pricer.draft_wanted or self._batch.deepest > 0 or bool(depths)
         admitted, refused = self._admit(view, arrived)

@@ -174,5 +174,5 @@ class AdmissionController:
                 waiting += 1
             elif sequence.state != GONE:
                 admitted_bytes += size(sequence.request.input_tokens + sequence.predicted_tokens)
-        room_bytes = machine.kv_room_bytes(self._scheduler.kv.draft_ready < NEVER)
+        room_bytes = machine.kv_room_bytes(self._scheduler.kv.gpu.draft_ready < NEVER)
         return admitted_bytes + waiting_bytes / max(waiting, 1) > _MEMORY_SHORT * room_bytes

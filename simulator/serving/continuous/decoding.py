@@ -1,13 +1,13 @@
 """The sequences that are decoding, one pass at a time. Each is in every pass, at its own depth."""
 
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.runs import Run, SteadyRun
 from simulator.serving.continuous.sequence import NO_CHUNKS, Chunks, Sequence
-from simulator.serving.continuous.timing import PassTimer, PluginTimer
+from simulator.serving.continuous.timing import StepTimer
 
 
 class Decoding(Protocol):
@@ -24,7 +24,7 @@ class Decoding(Protocol):
 
     def set_depth(self, sequence: Sequence, depth: int) -> None: ...
 
-    def retime(self, timer: Any) -> None: ...
+    def retime(self, timer: StepTimer) -> None: ...
 
     def generated(self, sequence: Sequence) -> int: ...
 
@@ -47,7 +47,7 @@ class Decoding(Protocol):
 
 
 class DecodeBatch:
-    def __init__(self, timer: PassTimer | PluginTimer, kv: KvCache) -> None:
+    def __init__(self, timer: StepTimer, kv: KvCache) -> None:
         self._timer, self._kv = timer, kv
         self.passes = self.size = self.width = 0
         self._sequences: dict[Sequence, None] = {}
@@ -67,7 +67,7 @@ class DecodeBatch:
         sequence.depth = depth
         self.add(sequence)
 
-    def retime(self, timer: PassTimer | PluginTimer) -> None:
+    def retime(self, timer: StepTimer) -> None:
         self._timer = timer
 
     def generated(self, sequence: Sequence) -> int:
@@ -84,7 +84,8 @@ class DecodeBatch:
 
     def one_pass(self, now: int, chunks: Chunks) -> Run:
         ticks = self._timer.step(chunks, [(each.depth, each.prompt_tokens - 1) for each in self._sequences])
-        return SteadyRun(now, ticks, 0, 1)
+        depths = tuple(sorted(each.depth for each in self._sequences if each.depth))
+        return SteadyRun(now, ticks, 0, 1, min(self._timer.fixed(chunks, self.size, depths), ticks))
 
     def passes_until(self, now: int, horizon: int) -> Run:
         return self.one_pass(now, NO_CHUNKS)

@@ -19,7 +19,7 @@ class DraftController:
     ) -> None:  # fmt: skip
         self._settings, self._kv, self._decoding, self._acceptance = settings, kv, decoding, acceptance
         self._running, self._prefilling, self._changed = running, prefilling, changed
-        self.wanted = kv.draft_ready < NEVER  # by the policy
+        self.wanted = kv.gpu.draft_ready < NEVER  # by the policy
         self.behind: list[Sequence] = []  # decoding sequences whose context the draft has yet to compute
         self.unsettled = False  # the draft or a depth is not as it is wanted
         self.worth_settling = False  # and the next pass should try again
@@ -55,11 +55,11 @@ class DraftController:
     def possible_depth(self, sequence: Sequence, now: int) -> int:
         room = self._kv.longest_drafted - sequence.request.input_tokens - sequence.request.output_tokens
         usable = self.wanted and not sequence.on_device
-        return max(min(sequence.wanted, room), 0) if usable and self._kv.draft_ready <= now else 0
+        return max(min(sequence.wanted, room), 0) if usable and self._kv.gpu.draft_ready <= now else 0
 
     def unload_for(self, missing_bytes: float) -> bool:
         """Unloads the draft, if nobody is using it and that frees enough."""
-        if self._kv.draft_ready == NEVER or missing_bytes > self._kv.draft_bytes or self.drafting():
+        if self._kv.gpu.draft_ready == NEVER or missing_bytes > self._kv.draft_bytes or self.drafting():
             return False
         self._kv.unload_draft()
         self.unsettled = True
@@ -69,7 +69,7 @@ class DraftController:
     def settle(self, now: int) -> None:
         """Gives each sequence the depth that is wanted, as far as the draft, the budget and memory allow."""
         kv, self.worth_settling = self._kv, False
-        if self.wanted and kv.draft_ready == NEVER and self._free_bytes() >= kv.draft_bytes:
+        if self.wanted and kv.gpu.draft_ready == NEVER and self._free_bytes() >= kv.draft_bytes:
             kv.load_draft(now + ticks(self._settings.draft_load_s))
             self._changed()
         changing = [each for each in self._running if each.depth != (each.wanted if self.wanted else 0)]
@@ -80,7 +80,7 @@ class DraftController:
         if not self.wanted:
             self.unload_for(0)
         self.unsettled = self.wanted and (
-            kv.draft_ready > now or any(sequence.depth != sequence.wanted for sequence in changing)
+            kv.gpu.draft_ready > now or any(sequence.depth != sequence.wanted for sequence in changing)
         )
 
     def _set_depth(self, sequence: Sequence, depth: int) -> None:

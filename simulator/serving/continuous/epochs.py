@@ -28,7 +28,7 @@ class EpochLog:
         if now > self._ends:
             self._rows.fromlist(self._row)
             self._ends = now + -now % self._epoch  # `next_multiple`, written out for speed
-        scheduler.changed, loaded = False, scheduler.kv.draft_ready < NEVER
+        scheduler.changed, loaded = False, scheduler.kv.gpu.draft_ready < NEVER
         self._row = [
             self._ends / SECOND, scheduler.waiting.size + len(self._pending), scheduler.joined, len(scheduler.running),
             loaded, loaded and scheduler.drafts.drafting(), scheduler.kv.room_bytes - scheduler.decoding_bytes,
@@ -42,4 +42,5 @@ class EpochLog:
         kv, joined, sd_share = self._scheduler.kv, np.diff(joined, prepend=0), drafting / np.maximum(size, 1)
         used_bytes = np.take(kv.all_bytes, loaded > 0) - free_bytes
         kv_bytes = (used_bytes - np.take(kv.weight_bytes, loaded > 0)) * (size > 0)
-        self._log.add_epochs(time_s, waiting + joined, joined, (size > 0) - sd_share, sd_share, used_bytes, kv_bytes)
+        shares = (size > 0) - sd_share, sd_share
+        self._log.add_epochs(time_s, waiting + joined, joined, *shares, used_bytes, kv_bytes, loaded)

@@ -13,7 +13,7 @@ from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.rounds import SdRounds, Stretch
 from simulator.serving.continuous.runs import DrawnRun, Run, SteadyRun
 from simulator.serving.continuous.sequence import Chunks, Sequence
-from simulator.serving.continuous.timing import PassTimer
+from simulator.serving.continuous.timing import StepTimer
 
 _LOOK_AHEAD = 32  # the most rounds in a run; those past a cut are wasted
 _HISTORY = 1 << 16  # pass times are kept until there are this many more than are needed
@@ -27,7 +27,7 @@ _Entry = tuple[int, int, int, Sequence, AdGroup | Stretch]
 class FastForward:
     """`Decoding` says what the methods do."""
 
-    def __init__(self, timer: PassTimer, kv: KvCache) -> None:
+    def __init__(self, timer: StepTimer, kv: KvCache) -> None:
         self.passes = self.size = self.width = 0
         self._timer, self._kv = timer, kv
         self._groups: list[AdGroup] = []
@@ -61,7 +61,7 @@ class FastForward:
         sequence.depth = depth
         self._join(sequence, left)
 
-    def retime(self, timer: PassTimer) -> None:
+    def retime(self, timer: StepTimer) -> None:
         members = [(sequence, self._leave(sequence), place) for _, place, _, sequence, _ in self._stops.copy()]
         self._timer, self._groups, self._sd = timer, [], SdRounds(timer, self._kv)
         for member in members:
@@ -87,29 +87,31 @@ class FastForward:
 
     def one_pass(self, now: int, chunks: Chunks) -> Run:
         sd = self._sd
-        ticks = self._timer.shared(chunks, self.size, sd.depths)
+        fixed = self._timer.fixed(chunks, self.size, sd.depths)
+        ticks = fixed + self._timer.chunks_work(chunks)
         for group in self._groups:
             line, size, context = group.line, group.size, group.origins + self.passes * group.size
             ticks += size * line.base + context * line.slope + (line.mixed * (context + size) if chunks.target else 0)
         if sd.depths:
             at = self.passes - sd.zero
             ticks += int(sd.work[at] + sd.mixed_work[at] if chunks.target else sd.work[at])
-        return SteadyRun(now, ticks, 0, 1)
+        return SteadyRun(now, ticks, 0, 1, fixed)
 
     def passes_until(self, now: int, horizon: int) -> Run:
         passes, room_bytes, block, sd = self.passes, self._kv.room_bytes, self._kv.block_tokens, self._sd
         most = self._stops[0][0] - passes
-        first, growth, most_bytes = self._timer.decoding(self.size, sd.depths), 0, 0.0
+        fixed = self._timer.decoding_fixed(self.size, sd.depths)
+        first, growth, most_bytes = fixed, 0, 0.0
         for group in self._groups:
             line, kv, size, context = group.line, group.kv, group.size, group.origins + passes * group.size
             first += size * line.base + context * line.slope
             growth += size * line.slope
             most_bytes += size * kv.base_bytes + (context + size * (most + block)) * kv.token_bytes
         if sd.depths:
-            return self._drawn_run(now, first, growth, most, horizon, room_bytes - most_bytes)
+            return DrawnRun(now, self._drawn(first, growth, most, horizon - now, room_bytes - most_bytes), fixed)
         if most_bytes > room_bytes:
             most = bisect_right(range(passes + 1, passes + most + 1), room_bytes, key=self._held_bytes)
-        run = SteadyRun(now, first, growth, most)
+        run = SteadyRun(now, first, growth, most, fixed)
         if horizon < run.end:
             run.cut(horizon)
         return run
@@ -140,9 +142,9 @@ class FastForward:
         held = sum([group.held_bytes(passes) for group in self._groups])
         return held + self._sd.held_bytes[passes - 1 - self._sd.zero] if self._sd.depths else held
 
-    def _drawn_run(self, now: int, ad_ticks: int, ad_growth: int, most: int, horizon: int, sd_bytes: float) -> Run:
-        """Blocks are counted pass by pass only where SD holds more than `sd_bytes`, and they could run out."""
-        sd, passes, end = self._sd, self.passes, now
+    def _drawn(self, ad_ticks: int, ad_growth: int, most: int, span: int, sd_bytes: float) -> list[int]:
+        """The next passes' times. Blocks could run out, and are counted, only where SD holds more than `sd_bytes`."""
+        sd, passes = self._sd, self.passes
         durations: list[int] = []
         work, held_bytes, start = sd.work, sd.held_bytes, passes - sd.zero
         for at in range(start, start + (most if most < _LOOK_AHEAD else _LOOK_AHEAD)):
@@ -150,9 +152,9 @@ class FastForward:
                 break
             durations.append(ticks := ad_ticks + int(work[at]))
             ad_ticks += ad_growth
-            if (end := end + ticks) >= horizon:
+            if (span := span - ticks) <= 0:
                 break
-        return DrawnRun(now, durations, end)
+        return durations
 
     def _forget_durations(self) -> None:
         unneeded = len(self._durations) - (self.passes - next(iter(self._trails.values()))[0])

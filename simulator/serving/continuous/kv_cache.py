@@ -4,9 +4,9 @@ from bisect import bisect_right
 from typing import NamedTuple
 
 from simulator.clock import NEVER
-from simulator.hardware.machine import Machine
 from simulator.serving.continuous.prefix_cache import PrefixCache
 from simulator.serving.continuous.sequence import DECODING, Sequence
+from simulator.serving.gpu import RunningGpu
 
 
 class KvLine(NamedTuple):
@@ -17,14 +17,16 @@ class KvLine(NamedTuple):
 class KvCache:
     """Decoding sequences grow at every pass, so their batch counts their KV, against `room_bytes`."""
 
-    def __init__(self, machine: Machine, prefix_cache: bool) -> None:
+    def __init__(self, gpu: RunningGpu, prefix_cache: bool) -> None:
+        self.gpu, machine = gpu, gpu.machine
         self._machine, self.block_tokens = machine, machine.block_tokens
         self.prefixes = PrefixCache(machine) if prefix_cache else None
         self.longest_tokens, self.longest_drafted = self._longest(False), self._longest(True)
-        self.draft_ready = 0 if self.longest_drafted else NEVER  # NEVER while it is not loaded
+        if not self.longest_drafted:
+            gpu.draft_ready = NEVER
         self.draft_bytes = machine.kv_room_bytes(False) - machine.kv_room_bytes(True)
         # Less what is reserved, and plus what sharing saves.
-        self.room_bytes = machine.kv_room_bytes(self.draft_ready < NEVER)
+        self.room_bytes = machine.kv_room_bytes(gpu.draft_loaded)
         # With the draft out and in. All the memory differs only where `kv_tokens` fixes the room.
         self.weight_bytes = machine.weight_bytes(False), machine.weight_bytes(True)
         self.all_bytes = [machine.weight_bytes(loaded) + machine.kv_room_bytes(loaded) for loaded in (False, True)]
@@ -51,11 +53,11 @@ class KvCache:
         self.room_bytes += self._reserved.pop(sequence)
 
     def load_draft(self, ready: int) -> None:
-        self.draft_ready = ready
+        self.gpu.draft_ready = ready
         self.room_bytes -= self.draft_bytes
 
     def unload_draft(self) -> None:
-        self.draft_ready = NEVER
+        self.gpu.draft_ready = NEVER
         self.room_bytes += self.draft_bytes
         if self.prefixes:
             self.prefixes.forget_draft()

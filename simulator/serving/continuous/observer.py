@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from itertools import filterfalse
 from math import inf
-from operator import itemgetter
 from typing import Any, cast
 
 from simulator.clock import NEVER, SECOND, ticks
@@ -15,7 +14,6 @@ from simulator.serving.base import DraftingClient
 from simulator.serving.continuous.scheduler import Scheduler
 from simulator.serving.continuous.sequence import DECODING, GONE, PREFILLING, WAITING, Sequence
 
-_ID = itemgetter(0)  # of a job
 _LINK_FRESH = ticks(4.0)  # how long a downlink estimate is kept, beyond the staleness that the policy allows
 
 
@@ -59,7 +57,7 @@ class Observer:
         for sequence in filterfalse(made.__contains__, shown + self.arrived):
             made[sequence] = self._job(sequence, now)
         jobs = tuple(map(made.__getitem__, shown))
-        ready = scheduler.kv.draft_ready
+        ready = scheduler.kv.gpu.draft_ready
         view = View(
             now_s=now / SECOND,
             machine=machine,
@@ -81,7 +79,7 @@ class Observer:
             self.forget(sequence)
         for news in (self.arrived, self.finished, self.ended):
             news.clear()
-        return view, dict(zip(map(_ID, jobs), shown, strict=True))
+        return view, {sequence.request.id: sequence for sequence in shown}
 
     def _job(self, sequence: Sequence, now: int) -> Job:
         request, state, scheduler = sequence.request, sequence.state, self._scheduler
@@ -98,23 +96,33 @@ class Observer:
         length = predicted if predicted > generated else generated
         deadline, per_token = request.deadline, request.deadline_per_token
         left_s = inf if deadline == NEVER else (deadline - now + per_token * (length - request.output_tokens)) / SECOND
-        fields = (
-            request.id, request.input_tokens, predicted, generated, prefill, request.predicted_acceptance,
-            left_s, per_token / SECOND, known.lag_s, known.download_s,
-            request.input_tokens + length < scheduler.kv.longest_drafted,
-            sequence.wanted if state == WAITING else sequence.depth, sequence.accepted, sequence.refused,
-        )  # fmt: skip
-        job = tuple.__new__(Job, fields)  # twice as quick as Job(*fields)
-        job.__dict__ = facts = known.sender.copy()
-        facts["waited_s"] = (now - request.arrival) / SECOND
-        if sequence.device_depth and (sequence.on_device or sequence.started_in < 0):
-            facts["device_depth"] = sequence.device_depth
-        if generated:
-            facts["streamed_s"] = (now - sequence.first_token) / SECOND
-        return job
+        on_device = sequence.on_device or sequence.started_in < 0
+        return Job(
+            id=request.id,
+            input_tokens=request.input_tokens,
+            predicted_tokens=predicted,
+            generated_tokens=generated,
+            prefill_tokens=prefill,
+            acceptance=request.predicted_acceptance,
+            deadline_s=left_s,
+            deadline_per_token_s=per_token / SECOND,
+            lag_s=known.lag_s,
+            download_s=known.download_s,
+            draftable=request.input_tokens + length < scheduler.kv.longest_drafted,
+            depth=sequence.wanted if state == WAITING else sequence.depth,
+            accepted=sequence.accepted,
+            refused=sequence.refused,
+            device_depth=sequence.device_depth if on_device else 0,
+            streamed_s=(now - sequence.first_token) / SECOND if generated else 0.0,
+            waited_s=(now - request.arrival) / SECOND,
+            **known.sender,
+        )
 
     def _refresh(self, sequence: Sequence, known: _Known | None, generated: int, now: int) -> _Known:
-        request, known = sequence.request, known or _Known(sequence.client.sender(now))
+        request, known = (
+            sequence.request,
+            known or _Known(sequence.client.sender() | {"device": sequence.client.device}),
+        )
         if sequence.state == GONE:
             return known
         self._known[sequence], known.forecast_until = known, inf

@@ -9,7 +9,7 @@ import numpy as np
 from simulator.request import Floats
 from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.sequence import Sequence
-from simulator.serving.continuous.timing import PassTimer
+from simulator.serving.continuous.timing import StepTimer
 
 _STRETCH = 512  # tokens that are planned at once; a change of depth wastes the rest
 _PASSES = 8 * _STRETCH  # that the sums have room for
@@ -44,7 +44,7 @@ class SdRounds:
     The second is what a pass costs on top if it also prefills. Ticks are floats here, and so exact up to hours a pass.
     """
 
-    def __init__(self, timer: PassTimer, kv: KvCache) -> None:
+    def __init__(self, timer: StepTimer, kv: KvCache) -> None:
         self._timer, self._kv = timer, kv
         self.depths: tuple[int, ...] = ()  # in order
         self.zero, self._sums = -_PASSES, np.zeros((0, 3))

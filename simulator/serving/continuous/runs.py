@@ -1,4 +1,7 @@
-"""Runs of passes with one membership. The server sleeps over a whole run, and cuts it short if need be."""
+"""Runs of passes with one membership. The server sleeps over a whole run, and cuts it short if need be.
+
+A run's `fixed` is the part of each of its passes that does not depend on contexts. The rest is the sequences' work.
+"""
 
 from bisect import bisect_left
 from itertools import accumulate
@@ -7,10 +10,10 @@ from itertools import accumulate
 class SteadyRun:
     """Passes with only AD sequences, whose times are an arithmetic series."""
 
-    __slots__ = ("_first", "_slope", "count", "end", "start")
+    __slots__ = ("_first", "_slope", "count", "end", "fixed", "start")
 
-    def __init__(self, start: int, first: int, slope: int, count: int) -> None:
-        self.start, self._first, self._slope, self.count = start, first, slope, count
+    def __init__(self, start: int, first: int, slope: int, count: int, fixed: int) -> None:
+        self.start, self._first, self._slope, self.count, self.fixed = start, first, slope, count, fixed
         # `_end_of`, written out: every run of passes comes here.
         self.end = start + count * first + slope * (count * (count - 1) // 2) if count > 1 else start + first
 
@@ -43,10 +46,11 @@ class SteadyRun:
 class DrawnRun:
     """Passes with SD sequences, worked out from their acceptance draws."""
 
-    __slots__ = ("_durations", "count", "end", "start")
+    __slots__ = ("_durations", "count", "end", "fixed", "start")
 
-    def __init__(self, start: int, durations: list[int], end: int) -> None:
-        self.start, self._durations, self.count, self.end = start, durations, len(durations), end
+    def __init__(self, start: int, durations: list[int], fixed: int) -> None:
+        self.start, self._durations, self.fixed = start, durations, fixed
+        self.count, self.end = len(durations), start + sum(durations)
 
     def keep(self, count: int) -> None:
         del self._durations[count:]

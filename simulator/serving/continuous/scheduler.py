@@ -46,7 +46,7 @@ class Scheduler:
         decoding, drafts, devices = self.decoding, self.drafts, self.devices
         if drafts.worth_settling:
             drafts.settle(now)
-            horizon = min(horizon, self.kv.draft_ready if self.kv.draft_ready > now else NEVER)
+            horizon = min(horizon, self.kv.gpu.draft_ready if self.kv.gpu.draft_ready > now else NEVER)
         self.decoding_bytes = decoding.needed_bytes()
         preempted = self.decoding_bytes > self.kv.room_bytes and self._make_room(now)
         if not (self.waiting.size or self._prefilling or devices.ready or drafts.behind):
@@ -65,7 +65,7 @@ class Scheduler:
         if drafts.behind:
             drafts.behind = [sequence for sequence in drafts.behind if sequence.depth and sequence.state == DECODING]
         if self._chunks or drafts.behind or devices.checks:
-            for_draft = drafts.chunks(self._chunks) if self.kv.draft_ready < NEVER else []
+            for_draft = drafts.chunks(self._chunks) if self.kv.gpu.draft_ready < NEVER else []
             return decoding.one_pass(now, Chunks(self._chunks, for_draft, devices.checks))
         if decoding.size:
             return decoding.passes_until(now, now if preempted else horizon)

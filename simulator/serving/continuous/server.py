@@ -5,7 +5,7 @@ from collections.abc import Generator
 import simpy
 
 from simulator.clock import NEVER, SECOND
-from simulator.hardware.alone import rest_alone_s
+from simulator.hardware.alone import streamed_alone_s
 from simulator.hardware.cost_plugin import PluggedCost
 from simulator.hardware.machine import Machine
 from simulator.policies.api.view import ContinuousPolicy, Decision
@@ -23,7 +23,7 @@ from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.runs import Run
 from simulator.serving.continuous.scheduler import Scheduler
 from simulator.serving.continuous.sequence import GONE, PENDING, Sequence
-from simulator.serving.continuous.timing import PassTimer, PluginTimer
+from simulator.serving.continuous.timing import StepTimer
 from simulator.serving.queue import Queue
 
 
@@ -38,10 +38,10 @@ class ContinuousServer(Server[Sequence]):
         log: ServerLog, policy: ContinuousPolicy, policy_name: str, cost: PluggedCost | None = None,
     ) -> None:  # fmt: skip
         super().__init__(env, settings, machine, acceptance, log, cost)
-        kv, timer = KvCache(machine, settings.prefix_cache), self._timer()
+        kv, timer = KvCache(self.gpu, settings.prefix_cache), self._timer()
         asked = not getattr(policy.decide, "admits_all", False)
-        skips = settings.skip_passes and isinstance(timer, PassTimer)
-        decoding: Decoding = FastForward(timer, kv) if skips else DecodeBatch(timer, kv)  # type: ignore[arg-type]
+        skips = settings.skip_passes and not cost
+        decoding: Decoding = FastForward(timer, kv) if skips else DecodeBatch(timer, kv)
         self._scheduler = Scheduler(settings, kv, decoding, self.acceptance)
         admission = AdmissionController(policy, policy_name, self._scheduler, log, self._give_up, self._screen)
         self._admission = admission if asked else None
@@ -56,25 +56,26 @@ class ContinuousServer(Server[Sequence]):
         self._loading = self._retiming = False
         self._epochs = EpochLog(log, self._scheduler, self._admission.pending if self._admission else ())
         log.streams, log.decides, log.predicts = True, asked, asked or bool(self._scheduler.screen)
-        log.resting_bytes = kv.all_bytes[kv.draft_ready < NEVER] - kv.room_bytes
         env.process(self._serve())
 
     def _serve(self) -> Generator[simpy.Event, None, None]:
         scheduler, kv, alarm = self._scheduler, self._scheduler.kv, self._alarm
         now = busy_since = self.now
+        fixed = 0  # of the passes since then
         while True:
             if now >= self._due:
                 self._attend(now)
             run = scheduler.schedule(now, self._due)
-            if now < kv.draft_ready < NEVER:
-                self._loading, self._due = True, min(self._due, kv.draft_ready)
+            if now < kv.gpu.draft_ready < NEVER:
+                self._loading, self._due = True, min(self._due, kv.gpu.draft_ready)
             if scheduler.changed:
                 self._epochs.note(now)
             if not run:
                 if now > busy_since:
-                    self.log.worked(busy_since, now)
+                    self.gpu.ran(busy_since, now, fixed)
                 yield alarm.sleep(self._due)
                 now = busy_since = self.now
+                fixed = 0
                 continue
 
             if not alarm.jump(run.end):
@@ -85,7 +86,7 @@ class ContinuousServer(Server[Sequence]):
                     now = self.now
                     continue
 
-            now = run.end
+            now, fixed = run.end, fixed + run.count * run.fixed
             for sequence in scheduler.apply(run):
                 if sequence.cancelled or sequence.request.deadline != NEVER:
                     self._stops.remove(sequence.request.id)
@@ -100,7 +101,7 @@ class ContinuousServer(Server[Sequence]):
         if self._retiming:
             self._retiming = False
             scheduler.decoding.retime(self._timer())
-        if self._loading and scheduler.kv.draft_ready <= now:
+        if self._loading and scheduler.kv.gpu.draft_ready <= now:
             self._loading = False
             scheduler.drafts.worth_settling = True
         while self._stops.first_rank() <= now:
@@ -111,8 +112,8 @@ class ContinuousServer(Server[Sequence]):
         if admission and admission.due <= now:
             admission.attend(now, self.machine)
         self._due = min(self._stops.first_rank(), admission.due if admission else NEVER)
-        if now < scheduler.kv.draft_ready < self._due:
-            self._due = scheduler.kv.draft_ready
+        if now < scheduler.kv.gpu.draft_ready < self._due:
+            self._due = scheduler.kv.gpu.draft_ready
 
     # What happens to it from outside.
 
@@ -188,8 +189,8 @@ class ContinuousServer(Server[Sequence]):
         self._retiming = True
         self._attend_by(self.now)
 
-    def _timer(self) -> PassTimer | PluginTimer:
-        return PluginTimer(self.cost) if self.cost else PassTimer(self.machine)
+    def _timer(self) -> StepTimer:
+        return StepTimer(self.machine, self.gpu.plugin)
 
     def _stop_at(self, sequence: Sequence, time: int) -> None:
         self._stops.add(sequence.request.id, sequence, time)
@@ -211,8 +212,8 @@ class ContinuousServer(Server[Sequence]):
     def _screen(self, sequence: Sequence) -> int | None:
         """Until when the head of the queue could start and be in time. If that is past, it is given up."""
         prompt, tokens = sequence.prompt_tokens, sequence.expected_tokens() - sequence.committed_tokens
-        prefill, acceptance = prompt - self._scheduler.cached_tokens(sequence), sequence.request.predicted_acceptance
-        seconds = rest_alone_s(self.machine, sequence.wanted, prefill, prompt, tokens, acceptance)
+        shape = prompt, self._scheduler.cached_tokens(sequence), tokens, sequence.request.predicted_acceptance
+        seconds = sum(streamed_alone_s(self.machine.round(sequence.wanted), self.settings.max_batch_tokens, *shape))
         if self.now + seconds * SECOND <= (deadline := sequence.expected_deadline()):
             return deadline - round(seconds * SECOND)
         self._give_up(sequence, "deadline")

@@ -14,6 +14,7 @@ from simulator.serving.base import Held
 class QueuedRequest(Held):
     upload: simpy.Event | None = None  # from when it is first admitted
     download_s: float = 0.0  # as the policy last saw it
+    downlink_airtime_s: float = 0.0  # likewise
     draftable: bool = True  # by its predicted length
     overlong: bool = False  # even alone it would take more than `max_batch_s`
 
@@ -32,14 +33,18 @@ class QueuedRequest(Held):
     def user(self, now: int, margin: float, delay_s: float) -> User:
         """What the policy sees of it."""
         upload_s, self.download_s = self.client.estimate(self.expected_tokens())
-        user = User(
-            self.prompt_tokens,
-            self.tokens_to_go,
-            self.request.predicted_acceptance,
-            self.left_s(now) * (1 - margin),
-            delay_s + (0.0 if self.uploaded else upload_s),
-            self.download_s,
-            self.draftable,
+        cell, uplink_s, self.downlink_airtime_s = self.client.airtime(self.expected_tokens())
+        return User(
+            input_tokens=self.prompt_tokens,
+            output_tokens=self.tokens_to_go,
+            acceptance=self.request.predicted_acceptance,
+            deadline_s=self.left_s(now) * (1 - margin),
+            upload_s=delay_s + (0.0 if self.uploaded else upload_s),
+            download_s=self.download_s,
+            draftable=self.draftable,
+            cell=cell,
+            uplink_airtime_s=0.0 if self.uploaded else uplink_s,
+            downlink_airtime_s=self.downlink_airtime_s,
+            waited_s=(now - self.request.arrival) / SECOND,
+            **self.client.sender(),
         )
-        user.__dict__ = self.client.sender(now)
-        return user

@@ -1,6 +1,7 @@
 """The static server's epoch loop: it asks the policy, and starts the batches that it plans."""
 
 from collections.abc import Generator
+from itertools import count
 from math import inf
 
 import numpy as np
@@ -10,7 +11,8 @@ from simulator.clock import NEVER, SECOND, next_multiple, ticks
 from simulator.hardware.cost_plugin import PluggedCost
 from simulator.hardware.machine import Machine
 from simulator.policies.api.plan_rules import checked_plan
-from simulator.policies.api.problem import Plan, Problem, StaticPolicy
+from simulator.policies.api.problem import Plan, Problem, StaticPolicy, with_neighbours
+from simulator.policies.api.totals import NO_NEIGHBOUR
 from simulator.request import Ints, Request
 from simulator.results.records import ServerLog
 from simulator.scenario.server import ServerSettings
@@ -37,17 +39,15 @@ class StaticServer(Server[QueuedRequest]):
         self._waiting = WaitingQueue(machine, settings)
         self.most_drafted = self._waiting.most_drafted
         self._lone_share: float = getattr(policy, "lone_share", 1.0)
-        self._slots = 2 if settings.sharing == "ideal" else 1  # while fewer batches run, more may be admitted
+        self._slots = 1 if settings.sharing == "time-slice" else 2  # while fewer batches run, more may be admitted
         self._record = RecentRecord()
         self._batches: list[PaddedBatch] = []
-        self._draft_ready = 0 if machine.longest_tokens(True) > 0 else NEVER  # NEVER while it is not loaded
         self._alarm = Alarm(env, AFTER_PASSES)
         self._last_epoch = -1
         self._news = False  # something has happened since the policy was last asked
         self._idle_epochs = 0
-        self._working = self._busy_since = 0
-        self._state: tuple[float, ...] = (0, 0, machine.weight_bytes(self._draft_ready < NEVER), 0)
-        log.resting_bytes = self._state[2]
+        self._started = count()
+        self._state: tuple[float, ...] = (0, 0, machine.weight_bytes(self.gpu.draft_loaded), 0, self.gpu.draft_loaded)
         env.process(self._run())
 
     @property
@@ -83,18 +83,16 @@ class StaticServer(Server[QueuedRequest]):
     def make_room(self, more_bytes: float) -> bool:
         """Whether `more_bytes` of KV fit, once an unused draft is unloaded if need be."""
         needed = sum(batch.kv_bytes for batch in self._batches) + more_bytes
-        if needed <= self.machine.kv_room_bytes(self._draft_ready < NEVER):
+        if needed <= self.machine.kv_room_bytes(self.gpu.draft_loaded):
             return True
         if any(batch.mode == "sd" for batch in self._batches) or needed > self.machine.kv_room_bytes(False):
             return False
-        self._draft_ready = NEVER
+        self.gpu.draft_ready = NEVER
         return True
 
-    def work(self, change: int) -> None:
-        """A batch starts its passes (1), or ends them (-1)."""
-        if self._working:
-            self.log.worked(self._busy_since, self.now)
-        self._working, self._busy_since = self._working + change, self.now
+    def next_batch(self) -> int:
+        """A number for one that is starting its passes."""
+        return next(self._started)
 
     def end(self, batch: PaddedBatch) -> None:
         self._batches.remove(batch)
@@ -150,9 +148,9 @@ class StaticServer(Server[QueuedRequest]):
             self._batches[0].retime(self._lone_share)
 
         shares = (sum(batch.share for batch in self._batches if batch.mode == mode) for mode in ("ad", "sd"))
-        memory_bytes = self.machine.weight_bytes(self._draft_ready < NEVER)
+        memory_bytes = self.machine.weight_bytes(self.gpu.draft_loaded)
         kv_bytes = sum(batch.kv_bytes for batch in self._batches)
-        state = (*shares, memory_bytes + kv_bytes, kv_bytes)
+        state = (*shares, memory_bytes + kv_bytes, kv_bytes, self.gpu.draft_loaded)
         if admitted or state != self._state:
             self._state = state
             self.log.epoch([self.now / SECOND, waiting, admitted, *state])
@@ -163,7 +161,7 @@ class StaticServer(Server[QueuedRequest]):
         requests = self._waiting.earliest(settings.max_candidates)
         self.log.limited_epochs += len(self._waiting) > len(requests)
         margin, delay_s, depth = settings.deadline_margin, settings.decision_delay_s, settings.draft_tokens
-        loading = self._draft_ready == NEVER
+        loading = not self.gpu.draft_loaded
         admitted_per_s, rejected_per_s = self._record.rates(now)
         problem = Problem(
             machine=self.machine,
@@ -171,7 +169,7 @@ class StaticServer(Server[QueuedRequest]):
             draft_tokens=depth,
             sharing=settings.sharing,
             running=self._batches[0].view() if self._batches else None,
-            draft_load_s=delay_s + settings.draft_load_s if loading else max(self._draft_ready - now, 0) / SECOND,
+            draft_load_s=delay_s + settings.draft_load_s if loading else max(self.gpu.draft_ready - now, 0) / SECOND,
             max_batch_s=settings.max_batch_s or inf,
             worst_case_memory=True,
             now_s=now / SECOND,
@@ -197,19 +195,21 @@ class StaticServer(Server[QueuedRequest]):
         if self._batches and plan.running_share is not None:
             gpu_free = max(gpu_free, self._batches[0].pass_end())
             self._batches[0].retime(plan.running_share)
-        if self._draft_ready == NEVER and any(batch.mode == "sd" for batch in plan.batches):
-            self._draft_ready = now + ticks(problem.draft_load_s)
+        if not self.gpu.draft_loaded and any(batch.mode == "sd" for batch in plan.batches):
+            self.gpu.draft_ready = now + ticks(problem.draft_load_s)
 
-        for batch in plan.batches:
+        for batch, other in with_neighbours(plan.batches):
+            totals = problem.totals(batch)
+            for running in self._batches if problem.running else ():
+                running.wait_longer(ticks(totals.uplink_s))
             members = [self._waiting.remove(requests[user], now) for user in batch.users]
-            earliest = max(gpu_free, self._draft_ready if batch.mode == "sd" else 0)
-            planned = now + ticks(max(problem.users[user].upload_s for user in batch.users))
-            planned = max(planned, earliest)
+            earliest = max(gpu_free, self.gpu.draft_ready if batch.mode == "sd" else 0)
+            planned = max(now + ticks(float(totals.start_s(problem.neighbour(batch, other) or NO_NEIGHBOUR))), earliest)
             left_s = min(queued.left_s(now) for queued in members)
             # With no deadline to protect, a batch waits for every upload.
             latest = NEVER if left_s == inf else planned + ticks(max(left_s, 0) * self.settings.deadline_margin)
             start = Start(earliest, planned, latest)
-            self._batches.append(PaddedBatch(self, batch.mode, members, float(batch.compute_share), start))
+            self._batches.append(PaddedBatch(self, batch.mode, members, float(batch.compute_share), start, totals))
             for queued in members:
                 queued.epoch_wait += self.delay
         self.make_room(0)

@@ -6,7 +6,7 @@ from math import inf
 
 from simulator.clock import NEVER, SECOND, ticks
 from simulator.hardware.machine import Machine
-from simulator.policies.api.formulas import Pace
+from simulator.hardware.padded import StepCosts
 from simulator.scenario.server import ServerSettings
 from simulator.serving.blame import WaitClock
 from simulator.serving.queue import Queue
@@ -19,7 +19,7 @@ class WaitingQueue:
     """Holds requests by deadline, and knows when each could no longer finish in time even alone."""
 
     def __init__(self, machine: Machine, settings: ServerSettings) -> None:
-        self._paces = [Pace.of(machine, "ad", 0), Pace.of(machine, "sd", settings.draft_tokens)]
+        self._modes = [StepCosts.of(machine.round(depth)) for depth in (0, settings.draft_tokens)]
         self._longest_s = settings.max_batch_s or inf
         # The most tokens, in and out, of a request under SD, which holds a round's drafts besides.
         self.most_drafted = machine.longest_tokens(True) - settings.draft_tokens - 1
@@ -46,7 +46,7 @@ class WaitingQueue:
         if deadline == NEVER and self._longest_s == inf:
             return NEVER
         shape = queued.prompt_tokens, queued.tokens_to_go, request.predicted_acceptance
-        alone_s = min(pace.alone_s(*shape) for pace in self._paces[: 1 + queued.draftable])
+        alone_s = min(mode.alone_s(*shape) for mode in self._modes[: 1 + queued.draftable])
         queued.overlong = alone_s > self._longest_s
         if deadline == NEVER and not queued.overlong:
             return NEVER

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from simulator import Batch
 from simulator.experiments.paper.snapshots import Snapshot
-from simulator.policies.api.formulas import Pace, steps_needed
+from simulator.hardware.padded import StepCosts, steps_needed
 from tests.policies.balance.literal import Literal
 from tests.policies.balance.problems import problem, user
 from tests.policies.balance.strategies import awkward
@@ -25,8 +25,8 @@ def test_the_closed_forms_equal_the_papers_sums(data, mode, share):
     room = slow.room(mode == "sd")
     assert fast.feasible(batch) == slow.fits(mode, slow.everyone, share, room)
 
-    first = fast.users[0]
-    alone_s = Pace.of(fast.machine, mode, fast.draft_tokens).alone_s(*first[:3])
+    first, costs = fast.users[0], StepCosts.of(fast.machine.round(fast.draft_tokens * (mode == "sd")))
+    alone_s = costs.alone_s(first.input_tokens, first.output_tokens, first.acceptance)
     assert first.upload_s + alone_s == pytest.approx(slow.finish_s(mode, (0,), 1), rel=1e-10)
 
 

@@ -95,7 +95,7 @@ class Misled:
     def decide(self, view):
         self.drafts |= {job.id: job.accepted + job.refused for job in view.finished}
         names = ("waiting", "running", "arrived", "finished")
-        lies = {name: [job._replace(acceptance=0.9) for job in getattr(view, name)] for name in names}
+        lies = {name: [replace(job, acceptance=0.9) for job in getattr(view, name)] for name in names}
         return self.live.decide(replace(view, **lies))
 
 

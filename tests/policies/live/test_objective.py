@@ -200,11 +200,11 @@ def test_the_price_of_pace_follows_the_requests_served_in_a_second():
 
 @pytest.mark.parametrize(("rate", "gathers"), [(1, False), (4, True)])
 def test_it_makes_arrivals_wait_for_each_other_only_if_others_will_come(rate, gathers):
-    members = [job(left=2000)._replace(id=number) for number in range(30)]
+    members = [replace(job(left=2000), id=number) for number in range(30)]
     view = View(0, MACHINE, [], members, [], [], 1e9, False, 0, 3, 0.05, 2048, 99)
     scheduler = Scheduler(view, [0], Tuning())
     for number in range(1, 60):
-        arrived = [job(deadline_s=10, waiting=True)._replace(id=100 + number)]
+        arrived = [replace(job(deadline_s=10, waiting=True), id=100 + number)]
         decision = scheduler.decide(replace(view, now_s=number / rate, arrived=arrived))
     assert (decision.quiet_s > 0) == gathers
 
@@ -230,7 +230,7 @@ def test_a_member_whose_length_is_uncertain_is_given_more_room():
 def test_it_learns_how_far_to_trust_predictions_of_acceptance(error):
     rng, learner = np.random.default_rng(1), Learner()
     for accepted in rng.binomial(200, 0.5, 1000).tolist():
-        finished = job(acceptance=0.5 + rng.normal(0, error))._replace(accepted=accepted, refused=200 - accepted)
+        finished = replace(job(acceptance=0.5 + rng.normal(0, error)), accepted=accepted, refused=200 - accepted)
         learner.observe([finished])
     # A prediction with variance v is worth as much as about A (1 - A) / v draws.
     assert learner.prediction_drafts == pytest.approx(0.25 / error**2, rel=0.4)

@@ -112,7 +112,7 @@ def memory_audited():
             cached = sum(segment.cached for segment in kv.prefixes._segments[draft].values())
             held_bytes += 16 * (len(shared) + own) * model.kv_bytes
             kept_bytes += (cached - 16 * len(shared)) * model.kv_bytes
-        room_bytes = machine.kv_room_bytes(kv.draft_ready < 10**30)
+        room_bytes = machine.kv_room_bytes(kv.gpu.draft_ready < 10**30)
         assert self.free_bytes() == pytest.approx(room_bytes - held_bytes, abs=1)
         assert 0 <= kept_bytes <= room_bytes - held_bytes + 1
         return run

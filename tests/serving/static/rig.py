@@ -50,12 +50,15 @@ class Client:
             user=0, group=0, session=number, since=arrival,
         )  # fmt: skip
 
-    def sender(self, now):
+    def sender(self):
         return {}
 
     def estimate(self, tokens):
         self.estimates += 1
         return self.upload_s if self.expected_upload_s is None else self.expected_upload_s, 0.0
+
+    def airtime(self, tokens):
+        return -1, 0.0, 0.0
 
     def upload(self):
         self.uploads += 1
@@ -117,7 +120,7 @@ class Rig:
         self.epochs = self.log.epochs()
 
     def _check(self, machine):
-        batches, loaded = self.server._batches, self.server._draft_ready < NEVER
+        batches, loaded = self.server._batches, self.server.gpu.draft_loaded
         assert sum(batch.kv_bytes for batch in batches) + machine.weight_bytes(loaded) <= machine.memory_bytes
         assert sum(batch.share for batch in batches) <= 1 + 1e-9
         assert loaded or all(batch.mode == "ad" for batch in batches)

@@ -60,7 +60,8 @@ def test_a_request_that_outruns_its_prediction_gets_more_memory_at_no_cost_in_ti
 def test_it_is_evicted_where_there_is_no_more_and_recomputed_later():
     guessed, known = Client(output_tokens=100, predicted_tokens=10), Client(output_tokens=100)
     rig = Rig([guessed, known], "ad-only", memory_bytes=1320)
-    assert rig.problems[1].users[0][:2] == (110, 18)
+    [again] = rig.problems[1].users
+    assert (again.input_tokens, again.output_tokens) == (110, 18)
     assert (guessed.outcome, len(guessed.tokens_s)) == ("delivered", 100)
     assert guessed.tokens_s[9] < 0.2 < known.ended_s < guessed.tokens_s[10]
     assert guessed.stage_s("preempted") == pytest.approx(guessed.tokens_s[10] - guessed.tokens_s[9])
