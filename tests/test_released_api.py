@@ -54,7 +54,8 @@ def test_released_calls_still_bind(current):
     for name, released in RELEASED["signatures"].items():
         now = current["signatures"][name]
         gone = {each[0] for each in released} - {each[0] for each in now}
-        released = [each for each in released if each[0] not in gone - unannounced(gone)]
+        excused = gone if any(each[1] == "VAR_KEYWORD" for each in now) else gone - unannounced(gone)
+        released = [each for each in released if each[0] not in excused]
         positional = [each for each in released if each[1].startswith("POSITIONAL")]
         assert [each[:2] for each in now[: len(positional)]] == [each[:2] for each in positional], name
         defaults = {each[0]: each[2] for each in now if not each[1].startswith("VAR")}

@@ -49,7 +49,6 @@ class Journey:
     def sender(self) -> dict[str, Any]:
         request = self.request
         facts = self._world.classes[request.group].copy()
-        del facts["device"]
         facts["user"], facts["predicted_std"] = request.user, request.predicted_tokens * self._world.output_cv
         return facts
 

@@ -6,6 +6,7 @@ from functools import partial
 from math import inf, nan
 from typing import Any, NamedTuple
 
+from simulator.hardware.devices import Device
 from simulator.request import Outcome, Reason
 
 
@@ -34,6 +35,7 @@ class Sender:
     itl_limit_s: float = inf
     timeout_s: float = inf  # how long after sending it its client gives up
     predicted_std: float = 0.0  # the standard deviation of its output's length
+    device: Device | None = None  # its class's, if that can draft
     channel_after: Callable[[float], ChannelState] = field(
         default=partial(_always, ChannelState()), repr=False, compare=False
     )

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
-from simulator.hardware.devices import Device
 from simulator.hardware.machine import Machine
 from simulator.policies.api.sender import Ended, Sender
 
@@ -29,7 +28,6 @@ class Job(Sender):
     depth: int  # the drafts that it gets each pass now
     accepted: int  # drafts of its that the target has accepted
     refused: int  # and rounds that ended on a refused draft
-    device: Device | None = None  # its class's, if that can draft
     round_trip_s: float = 0.0  # expected, for a round's drafts and verdict
     device_depth: int = 0  # above 0 if it drafts on its device
     streamed_s: float = 0.0  # since its first token was made

@@ -119,10 +119,7 @@ class Observer:
         )
 
     def _refresh(self, sequence: Sequence, known: _Known | None, generated: int, now: int) -> _Known:
-        request, known = (
-            sequence.request,
-            known or _Known(sequence.client.sender() | {"device": sequence.client.device}),
-        )
+        request, known = sequence.request, known or _Known(sequence.client.sender())
         if sequence.state == GONE:
             return known
         self._known[sequence], known.forecast_until = known, inf
