@@ -117,6 +117,7 @@ def shown(api, manual):
         for name, parameters in api["signatures"].items()
         if (last := name.rpartition(".")[2]) in words and (last.islower() or last in built_by_users)
     }
+    del signatures["ForwardPass.built_in_s"]  # a field that is called, which the tests of cost models cover
     return api | {"attributes": attributes, "signatures": signatures}
 
 
