@@ -28,6 +28,12 @@ class BatchedJourney(RemoteJourney):
                 return upload_s + inwards_s, download_s + outwards_s
         return upload_s, download_s
 
+    def airtime(self, tokens: int) -> tuple[int, float, float]:
+        if not (link := self._link):
+            return -1, 0.0, 0.0
+        cell, uplink_s = link.airtime_s("uplink", self._upload_bytes())
+        return cell, uplink_s, link.airtime_s("downlink", self._reply_bytes(tokens))[1]
+
     def upload(self) -> simpy.Event:
         return self._world.env.process(self._upload())
 

@@ -56,7 +56,7 @@ class Cell:
     def prospects(self) -> tuple[float, int]:
         """The share that one more transfer could expect, and the parts into which the band would then be split."""
         active = len(self._active) + 1
-        return self._free / (active + len(self._waiting)), self._parts_for(min(active, self._most))
+        return self._free / (active + len(self._waiting)), self.parts_for(min(active, self._most))
 
     def report(self) -> bool:
         """Counts its transfers' time on the air so far towards the interference. False if it has none."""
@@ -65,7 +65,7 @@ class Cell:
             self._count(transfer)
         return bool(self._active)
 
-    def _parts_for(self, transfers: int) -> int:
+    def parts_for(self, transfers: int) -> int:
         """1, 2, 3, 4, 6, 8, 12 and so on, since every change works all rates out again. They share the rest by time."""
         dropped = max(transfers.bit_length() - 2, 0)
         return max(transfers >> dropped << dropped, 1) if self._splits else 1
@@ -111,7 +111,7 @@ class Cell:
             else:
                 transfer.progress = now
                 self._activate(transfer, done, now)
-        if self._splits and self._parts != (parts := self._parts_for(len(self._active))):
+        if self._splits and self._parts != (parts := self.parts_for(len(self._active))):
             self._parts = parts
             self._renew(list(self._active))
         self._sleep(now, waiting[0][0] if waiting else NEVER)

@@ -18,6 +18,7 @@ from simulator.scenario.radio import LONGEST_TRANSFER_S, Direction
 # Estimates are made on a fixed grid, so that they do not depend on when a server happens to ask.
 _FRESH = ticks(0.5)
 _NOTICEABLE = ticks(0.02)  # a shorter hold-up is not worth working out again with the cell to itself
+_SEVERAL = 4  # transfers. A device at its power cap fills a part of the band better than it does the whole.
 _BRIEF_S = SLOT_S / 4  # tokens that take less than this at 1 bit/s/Hz do not queue behind each other
 
 
@@ -62,6 +63,15 @@ class Link:
         sending_s = min(size_bytes * byte_s[parts] / share, LONGEST_TRANSFER_S)
         self._foreseen[direction] = sending_s, max(sending_s - alone_s, 0)
         return delay_s + sending_s
+
+    def airtime_s(self, direction: Direction, size_bytes: float) -> tuple[int, float]:
+        """Its shared cell, or -1, and the time for which a transfer should need all of that among several others."""
+        until, cell, byte_s = self._known(direction)
+        if cell is None or byte_s[1] < 0:
+            return -1, 0.0
+        if (parts := cell.parts_for(_SEVERAL)) not in byte_s:
+            byte_s[parts] = abs(_byte_s(self.channel.in_part(parts), direction, until - _FRESH))
+        return cell.number, min(size_bytes * byte_s[parts] / self._access.free[direction], LONGEST_TRANSFER_S)
 
     def transfer(self, direction: Direction, size_bytes: float) -> Generator[simpy.Event, bool, bool]:
         """Lives through the fades. False if the link made no progress for `timeout_s`, or was closed."""

@@ -9,7 +9,8 @@ import numpy as np
 
 from simulator.policies.api.formulas import NO_CAPS, Formulas
 from simulator.policies.api.problem import Problem
-from simulator.policies.balance.split import Choice, rest
+from simulator.policies.api.totals import slack_together_s
+from simulator.policies.balance.together import Choice, rest
 from simulator.request import Floats, Ints, Mode
 
 _WIDTH = 64  # allocations kept for each order and number served
@@ -35,7 +36,7 @@ def best_pair(problem: Problem, modes: tuple[Mode, Mode], shares: Floats, beat: 
         return []
     one, other = first.totals(places == 1), second.totals(places == 2)
     spare = (room - float(one.kv_bytes + other.kv_bytes)) / 2
-    share = float(shares[np.minimum(one.slack_s(shares), other.slack_s(rest(shares))).argmax()])
+    share = float(shares[slack_together_s(one, other, shares, rest(shares)).argmax()])
     choices = (
         Choice(modes[0], places == 1, share, float(one.kv_bytes) + spare),
         Choice(modes[1], places == 2, round(1 - share, 12), float(other.kv_bytes) + spare),

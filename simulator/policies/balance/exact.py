@@ -7,11 +7,12 @@ import numpy as np
 from simulator.errors import InputError
 from simulator.policies.api.formulas import NO_CAPS, Formulas
 from simulator.policies.api.problem import Plan, Problem
-from simulator.policies.api.totals import Totals
+from simulator.policies.api.totals import NO_NEIGHBOUR, Totals, slack_together_s
 from simulator.policies.balance.allocator import TENTHS, Grid, split
 from simulator.policies.balance.search import Search
-from simulator.policies.balance.split import Choice, Split, rest, served, settle
-from simulator.request import Floats, Ints
+from simulator.policies.balance.split import Split, settle
+from simulator.policies.balance.together import Choice, filled, rest, served
+from simulator.request import Bools, Floats, Ints
 from simulator.validation import Section
 
 
@@ -43,7 +44,9 @@ def largest_single(problem: Problem, grid: Split) -> list[Choice]:
         if len(shares):
             formulas, memory = problem.formulas(mode), problem.free_bytes(mode == "sd")
             members = Search(formulas, formulas.eligible, shares[-1], memory).one()
-            choices += [Choice(mode, members, float(shares[-1]), memory)] if members.any() else []
+            choice = Choice(mode, members, float(shares[-1]), memory)
+            if members.any():
+                choices.append(filled(problem, choice, formulas.eligible) if formulas.shares_cells else choice)
     return sorted(choices, key=lambda choice: -choice.members.sum())[:1]
 
 
@@ -55,22 +58,43 @@ def _best_pair(problem: Problem, shares: Floats, beat: int) -> list[Choice]:
     sizes = np.bitwise_count(subsets).astype(int)
     best: list[Choice] = []
     for share, other in zip(shares.tolist(), rest(shares).tolist(), strict=True):
-        ad_sizes, sd_sizes = sizes * ad.fits(share, room), sizes * sd.fits(other, room)
+        ad_sizes, sd_sizes = sizes * ad.fits(share, room, NO_NEIGHBOUR), sizes * sd.fits(other, room, NO_NEIGHBOUR)
         for size in range(sd_sizes.max(), 0, -1):
             if min(size + ad_sizes.max(), count) <= beat:
                 break
-            sd_bytes = np.where(sd_sizes == size, sd.kv_bytes, np.inf)
-            # Reversed, the table is indexed by a subset's complement.
-            counts = ad_sizes * (ad.kv_bytes + _least_within(sd_bytes, count)[::-1] <= room)
-            first = int(counts.argmax())
-            if counts[first] and counts[first] + size > beat:
-                second = int(np.where(subsets & first, np.inf, sd_bytes).argmin())
-                beat, spare = counts[first] + size, (room - ad.kv_bytes[first] - sd_bytes[second]) / 2
-                best = [
-                    Choice("ad", _bits(first, count) > 0, share, ad.kv_bytes[first] + spare),
-                    Choice("sd", _bits(second, count) > 0, other, sd_bytes[second] + spare),
-                ]
+            seconds = np.flatnonzero(sd_sizes == size)
+            partners = sd.at(seconds)
+            firsts = np.flatnonzero(ad_sizes > max(beat - size, 0))
+            firsts = firsts[_may_pair(ad.at(firsts), firsts, partners, seconds, share, room, count)]
+            for first in firsts[np.argsort(-sizes[firsts], kind="stable")].tolist():
+                usable = (seconds & first == 0) & (slack_together_s(ad.at(first), partners, share, other) >= 0)
+                sd_bytes = np.where(usable, partners.kv_bytes, np.inf)
+                if (spare := (room - ad.kv_bytes[first] - sd_bytes.min()) / 2) >= 0:
+                    beat = sizes[first] + size
+                    best = [
+                        Choice("ad", _bits(first, count) > 0, share, ad.kv_bytes[first] + spare),
+                        Choice("sd", _bits(seconds[sd_bytes.argmin()], count) > 0, other, sd_bytes.min() + spare),
+                    ]
+                    break
     return best
+
+
+def _may_pair(ad: Totals, firsts: Ints, sd: Totals, seconds: Ints, share: float, room: float, count: int) -> Bools:
+    """Whether each AD batch leaves an SD batch that fits in memory with it, and one that it can run beside."""
+
+    def least(values: Floats) -> Floats:
+        table = np.full(1 << count, np.inf)
+        table[seconds] = values
+        return _least_within(table, count)[::-1][firsts]  # reversed, it is indexed by a subset's complement
+
+    fits = ad.kv_bytes + least(sd.kv_bytes) <= room
+    if ad.sharing != "partitioned":
+        return fits
+    # Both are delayed by the lesser of their contentions.
+    ad_s, sd_s = ad.as_neighbour(share).contention_s, sd.as_neighbour(1 - share).contention_s
+    ad_slack_s, sd_slack_s = ad.slack_s(share, NO_NEIGHBOUR), sd.slack_s(1 - share, NO_NEIGHBOUR)
+    bears_ad = (ad_s <= ad_slack_s) & (ad_s <= -least(-sd_slack_s))
+    return fits & (bears_ad | (least(np.where(sd_s <= sd_slack_s, sd_s, np.inf)) <= ad_slack_s))  # type: ignore[no-any-return]
 
 
 def _every_subset(formulas: Formulas) -> Totals:

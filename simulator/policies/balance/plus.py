@@ -7,9 +7,12 @@ from simulator.policies.balance.allocator import TENTHS, Grid, split
 from simulator.policies.balance.beam import best_pair
 from simulator.policies.balance.exact import largest_single
 from simulator.policies.balance.pricing import priced_plan
-from simulator.policies.balance.split import rest, served, settle
+from simulator.policies.balance.split import settle
+from simulator.policies.balance.together import batches_interact, fitted_pair, rest, served
 from simulator.request import Mode
 from simulator.validation import Section
+
+_ROOM_TO_GROW = 2  # users that a pair may lack, and still serve most once it has been fitted together
 
 
 class BalancePlus(Section):
@@ -26,10 +29,14 @@ class BalancePlus(Section):
             return priced_plan(problem, grid)
 
         best, shares = max(grid.choose(problem), largest_single(problem, grid), key=served), grid.between
+        interact = batches_interact(problem)
         either_way = np.union1d(shares, rest(shares))  # two batches of one mode can change places
         pairs: tuple[tuple[Mode, Mode], ...] = (("ad", "sd"), ("ad", "ad"), ("sd", "sd"))
         for modes in pairs:
             tried = either_way if modes[0] == modes[1] else grid.between
-            if found := best_pair(problem, modes, tried, served(best)):
+            found = best_pair(problem, modes, tried, served(best) - _ROOM_TO_GROW * interact)
+            if interact and len(found) == 2:
+                found = fitted_pair(problem, found, tried, [problem.formulas(mode).eligible for mode in modes])
+            if served(found) > served(best):
                 best, shares = found, tried
         return settle(problem, best, shares)

@@ -11,7 +11,8 @@ import numpy as np
 from simulator.policies.api.formulas import FAR_S, NO_CAPS, READY, Formulas
 from simulator.policies.api.problem import Batch, Plan, Problem
 from simulator.policies.api.totals import Totals
-from simulator.policies.balance.split import Split, rest, spare_shares
+from simulator.policies.balance.split import Split, spare_shares
+from simulator.policies.balance.together import rest
 from simulator.request import Bools, Floats, Ints
 
 # Fitted on simulated runs, on other seeds than the manual's.

@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from simulator.policies.api.problem import Batch, Plan, Problem, Running
-from simulator.policies.api.totals import ANY_NEIGHBOUR, Totals
+from simulator.policies.api.totals import ANY_NEIGHBOUR, Totals, slack_together_s
 from simulator.policies.balance.search import Search, tighten
+from simulator.policies.balance.together import (
+    Choice,
+    batches_interact,
+    filled,
+    fitted_pair,
+    rest,
+    served,
+    without_heaviest,
+)
 from simulator.request import Bools, Floats, Mode
-
-
-class Choice(NamedTuple):
-    """A batch under consideration, with the memory that it is allowed."""
-
-    mode: Mode
-    members: Bools
-    share: float
-    memory_bytes: float
 
 
 class Slot(NamedTuple):
@@ -61,14 +61,20 @@ class Split:
             # As in the paper, the draft's weights count unless z is 1.
             memory = memory_share * problem.free_bytes(self._drafting and (mode == "sd" or shares[-1] < 1))
             searches.append(search := Search(problem.formulas(mode), allowed, shares[-1], memory))
-            members = search.one()
-            totals = problem.formulas(mode).totals(members)
-            score = (int(members.sum()), -float(totals.budget_s), -float(totals.finish_s(shares[-1])))
+            choice = Choice(mode, search.one(), float(shares[-1]), memory)
+            if search.formulas.shares_cells or (problem.sharing == "partitioned" and choice.share < 1):
+                choice = filled(problem, choice, allowed)
+            totals = problem.formulas(mode).totals(choice.members)
+            score = (served([choice]), -float(totals.budget_s), -float(totals.finish_s(shares[-1])))
             if score[0] and score > merit:
-                best, merit = [Choice(mode, members, float(shares[-1]), memory)], score
-        if len(searches) == 2 and merit[0] < (searches[0].hopeful | searches[1].hopeful).sum():
+                best, merit = [choice], score
+        if len(searches) < 2 or merit[0] >= (searches[0].hopeful | searches[1].hopeful).sum():
+            return best
+        if not batches_interact(problem):
             return self._pair(problem, searches[0], searches[1], merit[0]) or best
-        return best
+        if pair := self._pair(problem, searches[0], searches[1], 0):
+            pair = fitted_pair(problem, pair, self.between, [search.hopeful for search in searches])
+        return max(best, pair, key=served)
 
     def fill(self, problem: Problem, running: Running) -> Plan:
         """A largest batch for the free slot, on compute that the running batch can spare."""
@@ -79,10 +85,14 @@ class Split:
         room = problem.machine.kv_room_bytes(self._drafting)
         memory = min(problem.free_bytes(self._drafting), memory_share * room)
         members = Search(problem.formulas(mode), allowed, shares[-1], memory).one(tightest=True)
-        if not members.any():
-            return Plan()
-        share = evenest(problem.formulas(mode).totals(members), running.rest, shares)
-        return Plan([Batch(mode, members.nonzero()[0].tolist(), share)], round(1 - share, 12))
+        while members.any():
+            totals = problem.formulas(mode).totals(members)
+            usable = totals.slack_s(shares, running.rest.as_neighbour(rest(shares))) >= -1e-9
+            if (usable := usable & running.bears(rest(shares), totals.as_neighbour(shares))).any():
+                share = evenest(totals, running.rest, shares[usable])
+                return Plan([Batch(mode, members.nonzero()[0].tolist(), share)], round(1 - share, 12))
+            members = without_heaviest(problem.formulas(mode), members)
+        return Plan()
 
     def _pair(self, problem: Problem, first: Search, second: Search, beat: int) -> list[Choice]:
         """The best grid point with two batches, if it serves more than `beat`."""
@@ -110,10 +120,6 @@ class Split:
         ]
 
 
-def served(choices: list[Choice]) -> int:
-    return sum(int(choice.members.sum()) for choice in choices)
-
-
 def settle(problem: Problem, choices: list[Choice], shares: Floats, strict: bool = False) -> Plan:
     """Evens out two batches' slack, over the first's `shares`, and moves to batches with tighter deadlines."""
     if len(choices) == 2:
@@ -126,16 +132,13 @@ def settle(problem: Problem, choices: list[Choice], shares: Floats, strict: bool
         settled = tighten(problem.formulas(mode), members, spare & _allowed(problem, mode, strict), share, memory)
         spare = (spare | members) & ~settled
         batches.append(Batch(mode, settled.nonzero()[0].tolist(), share))
+    if len(batches) == 2 and batches_interact(problem) and not problem.feasible(*batches):  # one has crowded the other
+        batches = [Batch(mode, members.nonzero()[0].tolist(), share) for mode, members, share, _ in choices]
     return Plan(batches)
 
 
 def _allowed(problem: Problem, mode: Mode, strict: bool) -> Bools:
     return ~problem.formulas("sd").eligible if strict and mode == "ad" else problem.formulas(mode).eligible
-
-
-def rest(shares: Floats) -> Floats:
-    """1 - `shares`, without the floats' noise."""
-    return (1 - shares).round(12)
 
 
 def spare_shares(running: Running, shares: Floats) -> Floats:
@@ -146,6 +149,4 @@ def spare_shares(running: Running, shares: Floats) -> Floats:
 
 def evenest(first: Totals, second: Totals, shares: Floats) -> float:
     """Among `shares` for `first`, with the rest for `second`, the one that evens out their slack."""
-    own_s, other_s = first.slack_s(shares), second.slack_s(rest(shares))
-    least_s = np.where(own_s < -1e-9, -np.inf, np.minimum(own_s, other_s))
-    return float(shares[least_s.argmax()])
+    return float(shares[slack_together_s(first, second, shares, rest(shares)).argmax()])
