@@ -1,85 +1,54 @@
-"""Refits the engines' constants to the public measured runs, and prints the tables of docs/validation.md.
+"""Refits the cards' and the engines' constants to public measurements, and prints the tables of docs/validation.md.
 
     python -m benchmarks.refit [--write] [--sample N]
 
---write replaces simulator/hardware/fitted.toml and the plot. Each GPU's runs are then replayed through the simulator
-under constants that were fitted without them.
+--write replaces kernels.toml and fitted.toml in simulator/hardware, and the plot. Each run is replayed through the
+simulator twice: under constants that were fitted without its model, and without its GPU's runs.
 """
 
 import argparse
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 import tomli_w
-from scipy.optimize import least_squares
 
-from benchmarks.runs import Setup, read_runs, replay, setups, simulate
-from simulator.hardware import engines
+from benchmarks import spark
+from benchmarks.fitting import Constants, each_left_out, fit, forgiving, merged, spread, using
+from benchmarks.kernels import as_toml, fit_cards, fit_rtx_4090
+from benchmarks.runs import Loops, closed_loops, read_runs, replay, simulate
+from simulator.hardware import engines, kernels
 from simulator.hardware.catalogue import find_gpu
 from simulator.hardware.trust import setup_name
-from simulator.request import Floats
 
-Constants = dict[str, dict[str, Any]]
-
-# Where each constant starts, and the least and the most that would make physical sense.
-_SHARED = {
-    "bandwidth_share": (0.85, 0.5, 0.95),
-    "kv_bandwidth_share": (0.85, 0.4, 0.95),
-    "flops_share": (0.75, 0.3, 0.95),
-    "flops_4_share": (0.55, 0.2, 0.95),
-    "attention_flops_share": (0.5, 0.2, 0.9),
-    "softness": (2, 1.5, 4),
-    "mixed_ratio": (1.5, 1, 3),
-    "activation_bytes": (30, 5, 200),
-    "expert_launch": (0.5, 0.01, 3),
-    "quantising_launch": (0.3, 0.01, 3),
-    "latent_launch": (0.3, 0.01, 2),
-    "expert_arithmetic": (1.5, 1, 5),
-    "four_bit_reading": (1.1, 1, 2),
-    "all_reduce_s": (9e-6, 2e-6, 20e-6),
-    "link_latency_power": (0.3, 0.01, 1),
-    "link_share": (0.5, 0.2, 0.95),
+# The kernels that were measured are vLLM's, so other engines' factors are against those. Routing is uniform.
+_NEUTRAL = {
+    "all": dict.fromkeys(("narrow", "arithmetic", "expert_arithmetic", "attention"), 1.0) | {"popular_picks": 0.2}
 }
-# A first token on a small model was measured to take 12.6 ms more than its pass, so no host is quicker than 12.
-_OWN = {"layer_s": (55e-6, 10e-6, 200e-6), "sequence_s": (20e-6, 3e-6, 100e-6), "request_s": (0.016, 0.012, 0.1)}
-RANGES = {("all", name): each for name, each in _SHARED.items()} | {
-    (engine, name): each for engine in ("vllm", "sglang", "trtllm") for name, each in _OWN.items()
+_RANGES = {
+    ("all", "layer_s"): (12e-6, 2e-6, 100e-6),
+    ("all", "router_s"): (10e-6, 2e-6, 100e-6),
+    ("all", "latent_s"): (15e-6, 2e-6, 100e-6),
+    ("all", "activation_bytes"): (20, 5, 200),
+    ("all", "reducing_bytes"): (5, 0.5, 50),
+    ("all", "mixed_ratio"): (1.3, 1, 3),
+    ("all", "sequence_s"): (10e-6, 3e-6, 100e-6),
+    # A first token on a small model was measured to take 12.6 ms more than its pass, so no host is quicker than 12.
+    **{(table, "request_s"): (0.015, 0.012, 0.1) for table in ("all", "sglang", "trtllm")},
+    ("sglang", "sequence_s"): (10e-6, 3e-6, 100e-6),
+    ("trtllm", "narrow"): (1, 0.5, 1.5),
 }
 # For the first token and for later ones: a weight, and the log error beyond which a run counts less and less.
 _WEIGHTS, _OUTLIERS = np.array([[0.42], [1.5]]), np.array([[0.4], [0.1]])
-_PULL = 1.0  # towards the start, which holds a constant that the runs do not fix
+_HEADING = "# Written by `python -m benchmarks.refit --write`. docs/hardware.md says what each figure means.\n"
 _PLOT = Path(__file__).parents[1] / "docs" / "validation.png"
 
 
-def using(constants: Constants) -> AbstractContextManager[Any]:
-    merged = engines.fitted() | constants
-    return mock.patch.object(engines, "fitted", lambda: merged)  # noqa: PT008 - a Mock would record every call
-
-
-def fit(runs: pd.DataFrame) -> Constants:
-    servers = setups(runs)
-    measured = np.log(runs.loc[np.concatenate([server.index for server in servers]), ["ttft_s", "tpot_s"]].to_numpy().T)
-    start, low, high = np.log(list(RANGES.values())).T
-
-    def residuals(logs: Floats) -> Floats:
-        with using(_tables(logs)):
-            errors = np.log(np.hstack([server.steady_s() for server in servers])) - measured
-        cauchy = _WEIGHTS * np.sign(errors) * _OUTLIERS * np.sqrt(np.log1p((errors / _OUTLIERS) ** 2))
-        return np.r_[cauchy.ravel(), _PULL * (logs - start)]
-
-    return _tables(least_squares(residuals, start, bounds=(low, high), ftol=3e-3).x, digits=3)
-
-
-def _tables(logs: Floats, digits: int = 17) -> Constants:
-    tables: Constants = {}
-    for (table, name), value in zip(RANGES, np.exp(logs), strict=True):
-        tables.setdefault(table, {})[name] = float(f"{value:.{digits}g}")
-    return tables
+def fit_engines(runs: pd.DataFrame) -> Constants:
+    loops = Loops(runs)
+    measured = np.log(loops.rows[["ttft_s", "tpot_s"]].to_numpy().T)
+    return fit(_RANGES, lambda: (_WEIGHTS * forgiving(np.log(loops.steady_s()) - measured, _OUTLIERS)).ravel(), 1.0)
 
 
 def power_runs() -> pd.DataFrame:
@@ -108,13 +77,13 @@ def power_errors(runs: pd.DataFrame) -> pd.Series:
     return pd.concat(errors)
 
 
-def left_out(runs: pd.DataFrame, sample: int | None = None) -> pd.DataFrame:
-    """The runs, or a random `sample` of them, each simulated under a fit that saw no run on its GPU."""
+def left_out(runs: pd.DataFrame, column: str, sample: int | None = None) -> pd.DataFrame:
+    """The runs, or a random `sample` of them, each simulated under a fit to those that differ in that column."""
     chosen = runs.sample(sample, random_state=0) if sample else runs
     simulated = {}
-    for gpu, rows in chosen.groupby("gpu"):
-        with using(fit(runs[runs["gpu"] != gpu])):
-            simulated |= {index: simulate(run) for index, run in rows.to_dict("index").items()}
+    for group in each_left_out(runs, column, fit_engines):
+        rows = group[group.index.isin(chosen.index)]
+        simulated |= {index: simulate(run) for index, run in rows.to_dict("index").items()}
     rows = chosen.join(
         pd.DataFrame.from_dict(simulated, "index").reindex(columns=["simulated_ttft_s", "simulated_tpot_s", "cause"])
     )
@@ -125,23 +94,24 @@ def left_out(runs: pd.DataFrame, sample: int | None = None) -> pd.DataFrame:
     )
 
 
-def table(rows: pd.DataFrame) -> Iterator[str]:
-    def spread(errors: pd.Series) -> str:
-        return "{:.0%}, {:.0%}".format(*errors.abs().quantile([0.5, 0.9])) if errors.notna().any() else ""
-
-    ran = rows[rows["cause"].isna()]
-    groups = {"All": ran, "Those that the peer predicts": ran[ran["peer_error"].notna()]}
-    groups["Expert parallel, run as tensor parallel"] = ran[ran["expert_parallel"] > 1]
-    for column, label in {"engine": "`{}`", "gpu": "`{}`", "model": "`{}`", "gpus": "`gpus` = {}"}.items():
-        groups |= {label.format(value): part for value, part in ran.groupby(column)}
-    yield "| Runs | Count | Time per token: median, p90 | Bias | First token | Peer's count | Peer: median, p90 |"
-    yield "|---|---|---|---|---|---|---|"
-    for name, part in groups.items():
-        ours = f"{spread(part['error'])} | {part['error'].median():+.0%} | {part['first_error'].abs().median():.0%}"
-        yield f"| {name} | {len(part):,} | {ours} | {part['peer_error'].count():,} | {spread(part['peer_error'])} |"
-    yield "\nTime per token: median {:.2%}, p90 {:.2%}".format(*ran["error"].abs().quantile([0.5, 0.9]))
-    yield f"First token: median {ran['first_error'].abs().median():.2%}"
-    for (cause, model, gpu, gpus), part in rows.groupby(["cause", "model", "gpu", "gpus"]):
+def table(by_model: pd.DataFrame, by_gpu: pd.DataFrame) -> Iterator[str]:
+    ran = by_model[by_model["cause"].isna()]
+    groups = {"All": ran.index, "Those that the peer predicts": ran.index[ran["peer_error"].notna()]}
+    groups["Expert parallel, run as tensor parallel"] = ran.index[ran["expert_parallel"] > 1]
+    for column, label in {"model": "`{}`", "gpu": "`{}`", "engine": "`{}`", "gpus": "`gpus` = {}"}.items():
+        groups |= {label.format(value): index for value, index in ran.groupby(column).groups.items()}
+    yield "| Runs | Count | Model left out | Bias | First token | GPU left out | Bias | First token | The peer |"
+    yield "|---" * 9 + "|"
+    for name, index in groups.items():
+        ours = (
+            f"{spread(part['error'])} | {part['error'].median():+.0%} | {part['first_error'].abs().median():.0%}"
+            for part in (by_model.loc[index], by_gpu.loc[index])
+        )
+        yield f"| {name} | {len(index):,} | {' | '.join(ours)} | {spread(ran.loc[index, 'peer_error'])} |"
+    for name, rows in {"model": by_model, "GPU": by_gpu}.items():
+        medians = rows[["error", "first_error"]].abs().median()
+        yield "Each {} left out: time per token {:.2%}, first token {:.2%}".format(name, *medians)
+    for (cause, model, gpu, gpus), part in by_model.groupby(["cause", "model", "gpu", "gpus"]):
         yield f"Not run: {len(part)} of {model} on {gpus} {gpu}, as {cause}"
 
 
@@ -153,7 +123,7 @@ def plot(rows: pd.DataFrame, path: Path) -> None:
     for model, part in rows.groupby("model"):
         points.loglog(part["tpot_s"] * 1e3, part["simulated_tpot_s"] * 1e3, ".", markersize=3, alpha=0.6, label=model)
     points.plot([2, 150], [2, 150], color="black", linewidth=0.8)
-    points.set(xlabel="Measured time per token, ms", ylabel="Simulated with its GPU left out, ms")
+    points.set(xlabel="Measured time per token, ms", ylabel="Simulated with its model left out, ms")
     points.legend(frameon=False, markerscale=3)
     for axis in (points.xaxis, points.yaxis):
         axis.set_ticks(ticks := [2, 5, 10, 20, 50, 100], map(str, ticks))
@@ -168,35 +138,51 @@ def plot(rows: pd.DataFrame, path: Path) -> None:
     figure.savefig(path, dpi=100)
 
 
-def _measured(servers: list[Setup]) -> list[str]:
-    def name(server: Setup) -> str:
-        settings = server.settings
-        return setup_name(settings.gpu, settings.gpus, settings.engine, server.model.at(settings.weight_bits))
+def _measured(loops: Loops) -> Constants:
+    servers = zip(loops.servers, loops.models, strict=True)
+    return {
+        "measured": {"setups": sorted({setup_name(each.gpu, each.gpus, each.engine, model) for each, model in servers})}
+    }
 
-    return sorted({name(server) for server in servers})
+
+def fit_all(runs: pd.DataFrame) -> Constants:
+    """Each fit builds on those before it."""
+    constants = merged(_NEUTRAL, _measured(Loops(runs)))
+    for fit_more in (
+        lambda: fit_engines(runs),
+        lambda: spark.fit_llama_cpp(spark.read_batches()),
+        lambda: fit_power(power_runs()),
+    ):
+        with using(constants):
+            constants = merged(constants, fit_more())
+    return constants
+
+
+def _print_checks() -> None:
+    powers, batches = power_runs(), spark.read_batches()
+    latency_errors = powers["simulated_latency_s"] / powers["latency_s"] - 1
+    print("Power: median error {:.1%}, p90 {:.1%}".format(*power_errors(powers).abs().quantile([0.5, 0.9])))
+    print(f"Their latencies: median error {latency_errors.abs().median():.1%}, bias {latency_errors.median():+.1%}\n")
+    print(*spark.table(spark.left_out(batches), spark.errors(batches)), "", sep="\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--write", action="store_true")
     parser.add_argument("--sample", type=int, help="replay only this many runs, drawn at random")
-    arguments, runs = parser.parse_args(), read_runs()
-    constants = fit(runs)
+    arguments, runs = parser.parse_args(), closed_loops()
+    kernels.measured().update(fit_cards())
+    constants = fit_all(runs)
     with using(constants):
-        powers = power_runs()
-    constants |= fit_power(powers)
-    print(tomli_w.dumps(constants))
-    latency_errors = powers["simulated_latency_s"] / powers["latency_s"] - 1
-    print("Power: median error {:.1%}, p90 {:.1%}".format(*power_errors(powers).abs().quantile([0.5, 0.9])))
-    print(f"Their latencies: median error {latency_errors.abs().median():.1%}, bias {latency_errors.median():+.1%}\n")
+        kernels.measured()["rtx-4090"] = fit_rtx_4090()
+        _print_checks()
+        by_model, by_gpu = (left_out(runs, column, arguments.sample) for column in ("model", "gpu"))
+    print(*table(by_model, by_gpu), sep="\n")
     if arguments.write:
-        heading = "# Written by `python -m benchmarks.refit --write`. docs/hardware.md says what each constant means.\n"
-        whole = engines.fitted() | constants | {"measured": {"setups": _measured(setups(runs))}}
-        engines.FITTED.write_text(heading + tomli_w.dumps(whole), encoding="utf-8")
-    rows = left_out(runs, arguments.sample)
-    print(*table(rows), sep="\n")
-    if arguments.write:
-        plot(rows, _PLOT)
+        constants["measured"] = constants.pop("measured")  # the long list goes last
+        kernels.KERNELS.write_text(_HEADING + as_toml(kernels.measured()), encoding="utf-8")
+        engines.FITTED.write_text(_HEADING + tomli_w.dumps(constants), encoding="utf-8")
+        plot(by_model, _PLOT)
 
 
 if __name__ == "__main__":

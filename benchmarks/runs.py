@@ -1,5 +1,6 @@
-"""The public measured runs of real servers: each as a scenario, and as a quick steady-state formula to fit with."""
+"""The public measured runs of real servers: each as a scenario, and all as one quick formula to fit with."""
 
+from dataclasses import fields
 from functools import cache
 from typing import Any
 
@@ -8,15 +9,21 @@ import pandas as pd
 
 import simulator
 from benchmarks.harness import shared
+from simulator.hardware import engines
 from simulator.hardware.catalogue import find_gpu, find_model, model_names
-from simulator.hardware.machine import Machine
+from simulator.hardware.cost import Matrices, PassCost, Window
 from simulator.request import Floats
-from simulator.scenario.machine import machine_with, with_limits
+from simulator.scenario.machine import build_machine, with_limits
 from simulator.scenario.server import ServerSettings
 
-SENDS = 6  # by each client
+SENDS = 10  # by each client
 SETUP = ["gpu", "gpus", "engine", "model", "weight_bits", "kv_bits"]
 _NAMES = {"h100": "h100-80gb", "Llama-3-8B": "llama-3.1-8b", "Llama-2-7b": "llama-2-7b"}
+_INFERENCEX = "deepseek-v3", "gpt-oss-120b", "llama-3.1-70b"
+_WAITED = 1.5  # passes: the rest of the one in flight, and the one that was planned already
+# A request meets the prompts of about 2.5 passes. Clients that started together still send 2.5 times as densely as
+# evenly spread ones would, on average over their sends.
+_MET = 2.5 * 2.5
 
 
 def read_runs(name: str = "runs") -> pd.DataFrame:
@@ -28,22 +35,43 @@ def read_runs(name: str = "runs") -> pd.DataFrame:
     return runs
 
 
-def replay(server: dict[str, Any], input_tokens: int, output_tokens: int, clients: int, sends: int) -> simulator.Result:
-    """Each client sends again as soon as it has its answer."""
+def closed_loops() -> pd.DataFrame:
+    """The runs, with how each was probably sent and served, which their file does not say.
+
+    Three models have InferenceX's lengths. Its scripts draw each length from 0.8 to 1 times the stated one. The others
+    are taken to be NVIDIA's own, with equal lengths and the budget that aiconfigurator writes for such a load.
+    """
+    runs = read_runs()
+    drawn = runs["model"].isin(_INFERENCEX)
+    budget = (runs["clients"] + runs["input_tokens"] + 1500).mask(drawn, 0)
+    return runs.assign(shortest=np.where(drawn, 0.8, 1.0), max_batch_tokens=budget)
+
+
+def replay(
+    server: dict[str, Any], input_tokens: int, output_tokens: int, clients: int, sends: int, shortest: float = 1
+) -> simulator.Result:
+    """Each client sends again as soon as it has its answer. Lengths are from `shortest` to 1 times these."""
+
+    def drawn(tokens: int) -> Any:
+        return tokens if shortest == 1 else {"dist": "uniform", "low": int(shortest * tokens), "high": tokens}
+
     overrides = {
         "radio.model": "none",
         "server": server | {"draft": "none"},
         "workload.clients": {"count": clients, "requests": clients * sends},
-        "workload.classes": [{"name": "all", "input_tokens": input_tokens, "output_tokens": output_tokens}],
+        "workload.classes": [
+            {"name": "all", "input_tokens": drawn(input_tokens), "output_tokens": drawn(output_tokens)}
+        ],
     }
     return simulator.run(simulator.load(simulator.Scenario(), overrides), "fcfs-ad")
 
 
 def simulate(run: dict[str, Any]) -> dict[str, Any]:
-    """A row's mean times through the simulator itself, or why it has none."""
+    """A row of `closed_loops` through the simulator itself: its mean times, or why it has none."""
+    server = {key: run[key] for key in (*SETUP, "max_batch_tokens") if run[key]}
     try:
         summary = replay(
-            {key: run[key] for key in SETUP}, run["input_tokens"], run["output_tokens"], run["clients"], SENDS
+            server, run["input_tokens"], run["output_tokens"], run["clients"], SENDS, run["shortest"]
         ).summary
     except simulator.InputError as error:
         return {"cause": "its weights do not fit" if "does not fit" in str(error) else str(error)}
@@ -52,56 +80,80 @@ def simulate(run: dict[str, Any]) -> dict[str, Any]:
     return {"simulated_ttft_s": summary["ttft_s"]["mean"], "simulated_tpot_s": summary["tpot_s"]["mean"]}
 
 
-class Setup:
-    """The rows that share one server."""
+class Loops:
+    """The rows of `closed_loops` whose weights fit, side by side in arrays."""
 
-    def __init__(self, server: dict[str, Any], rows: pd.DataFrame) -> None:
-        self.settings = with_limits(ServerSettings(draft="none", **server))
-        self.gpu, self.model = _gpu(server["gpu"]), _model(server["model"])
-        self.index = rows.index
-        self._sizes = rows[["input_tokens", "output_tokens", "clients"]].to_numpy(float).T
-
-    def machine(self) -> Machine:
-        return machine_with(self.settings, self.gpu, self.model)
+    def __init__(self, runs: pd.DataFrame) -> None:
+        self.servers: list[ServerSettings] = []
+        parts = []
+        for _, rows in runs.groupby(SETUP):
+            settings = with_limits(ServerSettings(draft="none", **rows[SETUP].head(1).to_dict("records")[0]))
+            try:
+                machine = build_machine(settings)
+            except simulator.InputError:
+                continue
+            scale = (1 + rows["shortest"]) / 2
+            prompt, output = rows["input_tokens"] * scale, rows["output_tokens"] * scale
+            held = machine.kv_room_bytes(False) / machine.sequence_bytes(prompt + output / 2, False)
+            batch = np.clip(np.minimum(rows["clients"], held), 1, settings.max_sequences)
+            budget = rows["max_batch_tokens"].replace(0, settings.max_batch_tokens)
+            parts.append(
+                rows.assign(server=len(self.servers), prompt=prompt, output=output, batch=batch, budget=budget)
+            )
+            self.servers.append(settings)
+        self.rows = pd.concat(parts)
+        self.models = [_model(each.model).at(each.weight_bits) for each in self.servers]
+        self._server = self.rows["server"].to_numpy()
+        self._sizes = self.rows[["prompt", "output", "clients", "batch", "budget", "shortest"]].to_numpy(float).T
 
     def steady_s(self) -> tuple[Floats, Floats]:
-        """Nearly what `simulate` gives, a thousand times sooner: the times to the first token and to each later one.
-
-        Equal requests go in waves. A wave's prompts fill some passes, and all its other passes only decode.
-        """
-        machine, (prompt, output, clients) = self.machine(), self._sizes
-        cost, context = machine.target.cost, prompt + output / 2
-        held = machine.kv_room_bytes(False) / machine.sequence_bytes(context, False)
-        batch = np.clip(np.minimum(clients, held), 1, self.settings.max_sequences)
-        filled = np.maximum(batch * prompt / self.settings.max_batch_tokens, 1)
-        decoding = (batch - batch / filled) * np.minimum(output / filled, 1)
-        tokens = batch * prompt / filled
-        mixed_s = cost.batch_s(tokens + decoding) + tokens / prompt * cost.prefill_s(prompt)
-        mixed_s += cost.decode_s(decoding, decoding * context, mixed=True)
+        """Nearly what `simulate` gives, and far sooner: the mean times to the first token and to each later one."""
+        prompt, output, clients, batch, budget, shortest = self._sizes
+        cost, context = self._cost(), prompt + output / 2
+        host_s = np.array([engines.constants(each.engine)["request_s"] for each in self.servers])[self._server]
         decode_s = cost.batch_s(batch) + cost.decode_s(batch, batch * context)
 
-        # Counted in mixed passes: a request's own prompt, the others', and those of them that it queues behind.
-        # After the first wave, those are the ones that ended while the host was taking the first of them in.
-        host_s, own = machine.host_s(prompt), np.maximum(filled / batch, 1)
-        others = filled - own
-        lag = np.minimum(host_s / decode_s + 0.25, others)
-        behind = lag * (1 - lag / 2 / np.maximum(others, 1))
-        waited = (others / 2 + (SENDS - 1) * behind) / SENDS
-        tpot_s = decode_s + np.minimum(others - waited, output - 1) * (mixed_s - decode_s) / (output - 1)
-        return host_s + decode_s / 2 + (own + waited) * mixed_s + (clients / batch - 1) * output * tpot_s, tpot_s
+        def pass_s(prompts: Floats, decoding: Floats) -> Floats:
+            work_s = prompts * cost.prefill_s(prompt) + cost.decode_s(decoding, decoding * context, mixed=True)
+            return cost.batch_s(prompts * prompt + decoding) + work_s
 
+        # The first requests all come at once, and fill passes. Equal ones then end, and come again, in such bunches.
+        bunch = np.minimum(budget / prompt, batch)
+        first_s = host_s + (batch / bunch + 1) / 2 * pass_s(bunch, (batch - bunch) / 2)
+        full_s, others = pass_s(bunch, (batch - bunch) * np.minimum(output * bunch / batch, 1)), batch / bunch - 1
+        lag = np.minimum(host_s / decode_s + _WAITED, others)  # the bunches that end before the first is back
+        behind = np.minimum(lag * (1 - lag / 2 / np.maximum(others, 1)), host_s / full_s + _WAITED)
+        bunched_ttft_s = host_s + (others > 0) * decode_s / 2 + (1 + behind) * full_s
+        bunched_s = np.minimum(others - behind, output - 1) * (full_s - decode_s)
 
-def setups(runs: pd.DataFrame) -> list[Setup]:
-    """Those whose weights fit."""
-    found = []
-    for _, rows in runs.groupby(SETUP):
-        setup = Setup(rows[SETUP].head(1).to_dict("records")[0], rows)
-        try:
-            setup.machine()
-        except simulator.InputError:
-            continue
-        found.append(setup)
-    return found
+        # Unequal ones drift apart, so each prompt has passes of its own, and only now and then meets another's.
+        passes = np.ceil(prompt / budget)
+        own_s = passes * pass_s(1 / passes, batch - 1)
+        met, more_s = _MET * (batch - 1) / output, own_s - passes * decode_s
+        apart_ttft_s = host_s + _WAITED * decode_s + own_s + met * more_s
+        apart_s = (batch - 1 - met) * more_s
+
+        equal = shortest == 1
+        tpot_s = decode_s + (1 - 0.5 / SENDS) * np.where(equal, bunched_s, apart_s) / (output - 1)
+        ttft_s = (first_s + (SENDS - 1) * np.where(equal, bunched_ttft_s, apart_ttft_s)) / SENDS
+        return ttft_s + (clients / batch - 1) * output * tpot_s, tpot_s
+
+    def _cost(self) -> PassCost:
+        """One cost whose every figure is an array, with an entry for each row."""
+        costs = [
+            _gpu(each.gpu).pricing(each.engine, each.gpus, each.kv_bits).cost(model, each.kv_bits)
+            for each, model in zip(self.servers, self.models, strict=True)
+        ]
+
+        def columns(name: str, kind: Any, filler: tuple[float, ...]) -> Any:
+            most = max(len(getattr(cost, name)) for cost in costs)
+            padded = np.array([(getattr(cost, name) + (filler,) * most)[:most] for cost in costs], float)
+            return tuple(kind(*padded[self._server, place].T) for place in range(most))
+
+        names = [field.name for field in fields(PassCost) if field.name.endswith("_s") or field.name == "softness"]
+        figures = {name: np.array([getattr(cost, name) for cost in costs])[self._server] for name in names}
+        windows, matrices = columns("windows", Window, (1, 0, 0)), columns("matrices", Matrices, (0, 0, 1))
+        return PassCost(**figures, windows=windows, matrices=matrices)
 
 
 _gpu, _model = cache(find_gpu), cache(find_model)

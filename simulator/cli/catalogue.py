@@ -29,7 +29,9 @@ def list_all() -> None:
         },
         "Policies": _about(POLICIES),
         "Routers": _about(ROUTERS),
-        "GPUs": {name: f"{(gpu := find_gpu(name)).memory_bytes / 2**30:.0f} GiB, {gpu.basis}" for name in gpu_names()},
+        "GPUs": {
+            gpu.name: f"{gpu.memory_bytes / 2**30:.0f} GiB, {gpu.basis('vllm')}" for gpu in map(find_gpu, gpu_names())
+        },
         "Engines": dict.fromkeys(ENGINES, ""),
         "Models": {name: _size(find_model(name)) for name in model_names()},
         "Topologies": dict.fromkeys(bundled("topologies"), ""),

@@ -139,7 +139,7 @@ class PassCost:
 
     @cached_property
     def _launch_s(self) -> float:
-        return float(self.fixed_s - self.varying_s(1.0))
+        return self.fixed_s - self.varying_s(1.0)  # type: ignore[no-any-return]
 
     @cached_property
     def _lines(self) -> list["PassCost"]:

@@ -53,5 +53,4 @@ def fitted() -> dict[str, dict[str, Any]]:
 
 
 def constants(engine: str) -> dict[str, float]:
-    """No measured run is of llama.cpp, which is assumed to be as fast as vLLM."""
-    return fitted()["all"] | fitted().get(engine, fitted()["vllm"])
+    return fitted()["all"] | fitted().get(engine, {})

@@ -7,9 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from simulator.hardware import engines
+from simulator.hardware.kernels import Arithmetic, Kernels, measured, nearest
 from simulator.hardware.machine import LoadedModel
 from simulator.hardware.model import Model
 from simulator.hardware.pricing import Pricing, Rates
+from simulator.hardware.under_engine import EngineOnCard
 from simulator.validation import Count, NonNegative, Positive, Section
 
 __all__ = ["DECODE_RATIO", "MIXED_RATIO", "Curve", "Gpu", "Host", "Limits", "Rates"]
@@ -19,18 +21,9 @@ MIXED_RATIO = 2.4
 # What a decoding token's arithmetic costs, against a prompt token's.
 DECODE_RATIO = 0.65
 # With no engine, a data sheet becomes rates by figures that lie between those of the two calibrated cards.
-_BARE = {
-    "layer_s": 55e-6,
-    "bandwidth_share": 0.85,
-    "kv_bandwidth_share": 0.85,
-    "flops_share": 0.8,
-    "attention_flops_share": 0.8,
-    "mixed_ratio": MIXED_RATIO,
-}
+_BARE_LAYER_S, _BARE_BANDWIDTH_SHARE, _BARE_FLOPS_SHARE = 55e-6, 0.85, 0.8
+_RATES_SOFTNESS = 1.5  # with which an engine overlaps a file's own rates. It is part of what a saved file means.
 PCIE_BYTES_PER_S = 32e9  # assumed where a file gives no link: 16 lanes of PCIe 4, one way
-_HOPPER_LINK_BYTES_PER_S = 450e9  # for which all_reduce_s is stated; slower links also answer later
-_SCALE_BITS = 0.5  # NVFP4 keeps a byte for every 16 weights
-_BLOCK_CONSTANTS = "expert_launch", "quantising_launch", "latent_launch", "expert_arithmetic", "four_bit_reading"
 # Assumed: the part of a sequence's host cost that each drafted token repeats. The rest comes once a round.
 _SAMPLING_SHARE = 0.4
 _IDLE_SHARE = 0.1  # assumed, of the power limit, where a file has no idle_w
@@ -91,6 +84,7 @@ class Gpu(Section):
     idle_w: NonNegative | None = None
     busy_w: NonNegative | None = None
     power_limit_w: Positive | None = None
+    kernels: str | None = None  # the measured card whose achieved shares of the peaks it has; by default the nearest
     rates: Rates | None = None
     curve: Curve | None = None
     host: Host | None = None
@@ -104,25 +98,58 @@ class Gpu(Section):
             raise ValueError("needs bandwidth_bytes_per_s and flops_per_s, or the [rates] that calibrate writes")
         if (self.flops_8_per_s or self.flops_4_per_s) and not self.flops_per_s:
             raise ValueError("needs flops_per_s, to compare flops_8_per_s and flops_4_per_s with")
+        if self.kernels and not (self.kernels in measured() and self.bandwidth_bytes_per_s and self.flops_per_s):
+            raise ValueError(f"kernels needs bandwidth_bytes_per_s, flops_per_s and one of {', '.join(measured())}")
         for key, watts in {"busy_w": self.busy_w, "power_limit_w": self.power_limit_w}.items():
             if self.idle_w is not None and watts is not None and self.idle_w > watts:
                 raise ValueError(f"idle_w is above {key}; swap them")
         return self
 
     @property
-    def estimated(self) -> bool:
-        return self.rates is None
+    def peaks(self) -> dict[Arithmetic, float]:
+        """The FLOP/s of each kind of arithmetic that it has."""
+        wide = self.flops_per_s
+        peaks: dict[Arithmetic, float | None] = {"16": wide, "widened": wide}
+        peaks |= {"8": self.flops_8_per_s, "4": self.flops_4_per_s, "mixed": self.flops_4_per_s and self.flops_8_per_s}
+        return {arithmetic: peak for arithmetic, peak in peaks.items() if peak}
 
     @property
-    def basis(self) -> str:
+    def kin(self) -> str:
+        """The card whose measured kernels stand for its own. It may be this card."""
+        narrow = {arithmetic for arithmetic in ("8", "4") if arithmetic in self.peaks}
+        bandwidth = self.bandwidth_bytes_per_s or 1 / (self.rates or self.estimate()).weight_byte_s
+        return self.kernels or nearest(bandwidth, self.link_bytes_per_s or PCIE_BYTES_PER_S, narrow)
+
+    def uses_rates(self, engine: str) -> bool:
+        """Whether its own `rates` time its passes. Under an engine, stated `kernels` come first."""
+        return bool(self.rates) and (self._summed(engine) or not self.kernels)
+
+    def estimated(self, engine: str) -> bool:
+        """Whether nothing that was measured on this card goes into its pass times."""
+        return not self.uses_rates(engine) and (engine == "bare" or self.kernels != self.name)
+
+    def basis(self, engine: str) -> str:
         """Where its pass times come from."""
-        if self.estimated:
-            return "an estimate from its data sheet"
-        return f"calibrated on {self.calibrated_on}" if self.calibrated_on else "rates from its file"
+        if self.uses_rates(engine):
+            return f"calibrated on {self.calibrated_on}" if self.calibrated_on else "rates from its file"
+        if not self.estimated(engine):
+            return "fitted to its measured kernels"
+        return "an estimate from its data sheet" + f" and the measured kernels of {self.kin}" * (engine != "bare")
 
     def estimate(self) -> Rates:
         """The rates that its data sheet suggests, with no engine."""
-        return self._from_sheet(_BARE)
+        assert self.bandwidth_bytes_per_s
+        byte_s = 1 / (self.bandwidth_bytes_per_s * _BARE_BANDWIDTH_SHARE)
+        flop_s = 1 / (self.peaks["16"] * _BARE_FLOPS_SHARE)
+        return Rates.model_construct(
+            layer_s=_BARE_LAYER_S,
+            weight_byte_s=byte_s,
+            flop_s=flop_s,
+            decode_flop_s=flop_s * DECODE_RATIO,
+            attention_flop_s=flop_s,
+            kv_byte_s=byte_s,
+            mixed_kv_byte_s=byte_s * MIXED_RATIO,
+        )
 
     def power(self, gpus: int) -> dict[str, Any]:
         """A machine's powers. A stated `busy_w` holds at any load; otherwise power follows it, up to the limit."""
@@ -145,18 +172,25 @@ class Gpu(Section):
         own = engines.constants(engine)
         return Host.model_construct(None, **{key: own[key] for key in Host.model_fields if key in own})
 
-    def pricing(self, engine: str = "bare", gpus: int = 1) -> Pricing:
-        host, pricing = self.host_under(engine), Pricing(self.rates or self.estimate(), gpus)
-        pricing = replace(pricing, pass_s=host.pass_s, sequence_s=host.sequence_s)
+    def cards_per_pass(self, engine: str, gpus: int) -> int:
+        """llama.cpp gives each card some of the layers, so they work one after another."""
+        return 1 if self.engine_under(engine) == "llama.cpp" else gpus
+
+    def pricing(self, engine: str = "bare", gpus: int = 1, kv_bits: float = 16) -> Pricing:
+        """On that many cards in tensor parallel."""
+        host, rates = self.host_under(engine), self.rates or self.estimate()
+        pricing = Pricing(rates, gpus, pass_s=host.pass_s, sequence_s=host.sequence_s)
         if gpus > 1:
-            fit = engines.fitted()["all"]
+            all_reduce_s, link_share = self._kernels().all_reduce(gpus)
             link = self.link_bytes_per_s or PCIE_BYTES_PER_S
-            all_reduce_s = fit["all_reduce_s"] * (_HOPPER_LINK_BYTES_PER_S / link) ** fit["link_latency_power"]
-            pricing = replace(pricing, all_reduce_s=all_reduce_s, link_byte_s=1 / (link * fit["link_share"]))
-        # Rates that were fitted together with host costs hold only in the form that they were fitted in.
-        if engine == "bare" or (self.rates and (self.host or self.curve)):
+            pricing = replace(pricing, all_reduce_s=all_reduce_s, link_byte_s=1 / (link * link_share))
+        if self._summed(engine):
             return pricing
-        return self._under_engine(pricing, engines.constants(engine))
+        served = self._under(engine)
+        if served and not self.uses_rates(engine):
+            return served.from_kernels(pricing, kv_bits)
+        pricing = replace(pricing, rates=rates.overlapped(_RATES_SOFTNESS), softness=_RATES_SOFTNESS)
+        return served.from_rates(pricing) if served else pricing
 
     def resident(
         self,
@@ -168,8 +202,10 @@ class Gpu(Section):
         drafts: bool = False,
     ) -> LoadedModel:
         """The model on `gpus` of these cards. Its bytes are those of all the cards together."""
-        model = model.at(weight_bits)
-        pricing = self.pricing(engine, gpus)
+        model, gpus = model.at(weight_bits), self.cards_per_pass(engine, gpus)
+        if engine == "llama.cpp" and not self.uses_rates(engine):
+            model = model.as_gguf()
+        pricing = self.pricing(engine, gpus, kv_bits)
         if drafts and not self.host:
             pricing = replace(pricing, sequence_s=pricing.sequence_s * _SAMPLING_SHARE)
         cost = pricing.cost(model, kv_bits)
@@ -181,6 +217,7 @@ class Gpu(Section):
         served_by = engines.ENGINES.get(self.engine_under(engine))
         if drafts and served_by and served_by.draft_mirrors:
             cost = replace(cost, mirrors=True)
+        experts = [block for block in model.blocks if block.kind == "experts"]
         parts = {"weights": model.weight_bits, "KV": kv_bits}
         return LoadedModel(
             name=model.name + "".join(f", {bits:g}-bit {part}" for part, bits in parts.items() if bits != 16),
@@ -189,42 +226,25 @@ class Gpu(Section):
             kv_bytes=model.kv_bytes(kv_bits, gpus) or _TOKEN_ID_BYTES,
             context_tokens=model.context_tokens,
             state_bytes=model.state_bytes,
-            experts=tuple((block.weight_bytes, block.used) for block in model.blocks if block.kind == "experts"),
+            experts=tuple(
+                (each.weight_bytes * share, used) for each in experts for share, used in pricing.routing(each)
+            ),
             vocabulary=model.vocabulary,
             kv_windows=tuple(kept for kept in model.kv_windows(kv_bits, gpus) if kept[0] < model.context_tokens),
         )
 
-    def _under_engine(self, pricing: Pricing, fit: dict[str, Any]) -> Pricing:
-        def speed(peak: float | None, share: float) -> float | None:
-            return peak * share / fit["flops_share"] / self.flops_per_s if peak and self.flops_per_s else None
+    def _summed(self, engine: str) -> bool:
+        """Rates that were fitted together with host costs hold only in the form that they were fitted in."""
+        return engine == "bare" or bool(self.rates and (self.host or self.curve))
 
-        if self.rates:  # which have paid for the activations
-            rates, activation_s = self.rates.overlapped(fit["softness"]), 0.0
-        else:
-            rates = self._from_sheet(fit)
-            activation_s = fit["activation_bytes"] * rates.weight_byte_s
-        return replace(
-            pricing,
-            rates=rates,
-            softness=fit["softness"],
-            speed_8=speed(self.flops_8_per_s, fit["flops_share"]),
-            speed_4=speed(self.flops_4_per_s, fit["flops_4_share"]),
-            activation_s=activation_s,
-            scale_bits=_SCALE_BITS,
-            **{name: fit[name] for name in _BLOCK_CONSTANTS},
-        )
+    def _kernels(self) -> Kernels:
+        return Kernels.of(self.kin, self.flops_per_s, self.power_limit_w)
 
-    def _from_sheet(self, figures: dict[str, float]) -> Rates:
-        assert self.bandwidth_bytes_per_s
-        assert self.flops_per_s
-        kv_byte_s = 1 / (self.bandwidth_bytes_per_s * figures["kv_bandwidth_share"])
-        flop_s = 1 / (self.flops_per_s * figures["flops_share"])
-        return Rates.model_construct(
-            layer_s=figures["layer_s"],
-            weight_byte_s=1 / (self.bandwidth_bytes_per_s * figures["bandwidth_share"]),
-            flop_s=flop_s,
-            decode_flop_s=flop_s * DECODE_RATIO,
-            attention_flop_s=1 / (self.flops_per_s * figures["attention_flops_share"]),
-            kv_byte_s=kv_byte_s,
-            mixed_kv_byte_s=kv_byte_s * figures["mixed_ratio"],
-        )
+    def _under(self, engine: str) -> EngineOnCard | None:
+        """None where its own rates say all that is known of it."""
+        if not (self.bandwidth_bytes_per_s and self.flops_per_s):
+            return None
+        peaks, engine = self.peaks, "vllm" if self.uses_rates(engine) else engine  # rates include their engine's pace
+        if engine == "llama.cpp":  # whose kernels for its own formats are the same on every card
+            peaks = {arithmetic: peaks[arithmetic] for arithmetic in peaks if arithmetic in ("16", "widened")}
+        return EngineOnCard(self._kernels(), self.bandwidth_bytes_per_s, peaks, engines.constants(engine))

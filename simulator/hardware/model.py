@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["attention", "recurrent", "feed-forward", "experts", "shared experts", "other"]
 _SUBLAYERS = ("attention", "recurrent", "feed-forward", "experts")
+_Q8_0 = 8.5  # bits, with its scale
 
 
 class Precision(NamedTuple):
@@ -21,6 +22,7 @@ class Block:
     count: int
     parameters: int
     used: float = 1  # the share of them that one token uses, which is below 1 only for experts
+    picks: int = 0  # the experts that a token is sent to
     kv_values: int = 0  # cached for each token
     kv_heads: int = 1  # the parts into which cards can split that cache
     pair_flops: int = 0  # for each pair of a token and one that it attends to
@@ -64,6 +66,7 @@ class Model:
     feeds_on_target: bool = False  # an EAGLE head or an MTP layer, which drafts from its target's hidden states
     mtp_layers: int = 0  # of multi-token prediction, which are not among its blocks
     weight_bits: float = 16  # the precision that its file states; the blocks have the details
+    head_bits: float = 16  # of the head and the embeddings, which quantisation usually leaves alone
     kv_bits: float = 16
     draft: str | None = None  # the small model of its family
     notes: tuple[str, ...] = ()  # on what its file left unsaid
@@ -100,7 +103,16 @@ class Model:
         if bits is None or bits == self.weight_bits:
             return self
         blocks = tuple(replace(block, precision=Precision(bits, 0, bits)) for block in self.blocks)
-        return replace(self, blocks=blocks, weight_bits=bits)
+        return replace(self, blocks=blocks, weight_bits=bits, head_bits=max(bits, 16))
+
+    def as_gguf(self) -> "Model":
+        """llama.cpp's files leave nothing at 16 bits in a quantised model. What others would is taken to be Q8_0."""
+        if self.weight_bits >= 16:
+            return self
+        blocks = (
+            replace(each, precision=Precision(_Q8_0)) if each.precision.bits >= 16 else each for each in self.blocks
+        )
+        return replace(self, blocks=tuple(blocks), head_bits=_Q8_0)
 
     def weight_bytes(self, bits: float | None = None) -> float:
         model = self.at(bits)
@@ -135,11 +147,6 @@ class Model:
         blocks = Block("other", 1, 2 * self.hidden**2), *(replace(block, count=1) for block in (mixer, *rest))
         shared = {"shares_head": True, "feeds_on_target": True}
         return replace(self, name="its MTP layer", blocks=blocks, embedding_parameters=0, notes=(), **shared)  # type: ignore[arg-type]
-
-    @property
-    def head_bits(self) -> float:
-        """Quantisation usually leaves the embeddings and the head at 16 bits."""
-        return max(self.weight_bits, 16)
 
     @property
     def _unquantised(self) -> int:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from simulator.hardware import engines
 from simulator.hardware.gpu import Gpu
+from simulator.hardware.kernels import NVLINK_BYTES_PER_S
 from simulator.hardware.model import Model
 
 LONGEST_TOKENS = 10_000  # of any measured request
-_BANDWIDTHS = 1e12, 8e12  # from the RTX 4090's to the B200's
+_BANDWIDTHS = 0.8e12, 8e12  # from the L40S's to the B200's
 _MOST_GPUS = 8
-_NVLINK_BYTES_PER_S = 300e9
 
 
 def setup_name(gpu: str, gpus: int, engine: str, model: Model) -> str:
@@ -19,9 +19,9 @@ def setup_name(gpu: str, gpus: int, engine: str, model: Model) -> str:
 
 
 def was_measured(gpu: Gpu, gpus: int, engine: str, model: Model) -> bool:
-    if gpu.rates:
+    if gpu.uses_rates(engine) or (gpu.rates and gpu.engine == engine):
         same_model = (gpu.calibrated_on, gpu.weight_bits or 16) == (model.name, model.weight_bits)
-        return same_model and gpus == 1 and engine in ("bare", gpu.engine or "vllm")
+        return same_model and gpus == 1 and (bool(gpu.host) or engine in ("bare", gpu.engine or "vllm"))
     return engine != "bare" and setup_name(gpu.name, gpus, engine, model) in engines.fitted()["measured"]["setups"]
 
 
@@ -30,17 +30,22 @@ def unvalidated(gpu: Gpu, gpus: int, engine: str, model: Model) -> Iterator[str]
         return
     if engine == "bare" and (gpus > 1 or model.count("experts") or model.weight_bits < 16):
         yield "the bare engine with experts, quantised weights or several cards (set server.engine)"
-    if engine == "llama.cpp" and not gpu.host:
-        yield "llama.cpp, which is given vLLM's speeds"
-    if gpu.estimated and not _BANDWIDTHS[0] <= (gpu.bandwidth_bytes_per_s or 0) <= _BANDWIDTHS[1]:
-        yield "an uncalibrated card whose bandwidth is not from 1 to 8 TB/s"
+    on_spark = (engine, gpu.name) == ("llama.cpp", "dgx-spark")
+    if engine == "llama.cpp" and not (on_spark or gpu.uses_rates(engine)):
+        yield "llama.cpp on any card but a DGX Spark"
+    if (
+        gpu.estimated(engine)
+        and not on_spark
+        and not _BANDWIDTHS[0] <= (gpu.bandwidth_bytes_per_s or 0) <= _BANDWIDTHS[1]
+    ):
+        yield "an uncalibrated card whose bandwidth is not from 0.8 to 8 TB/s"
     if gpus > _MOST_GPUS:
         yield f"more than {_MOST_GPUS} cards"
-    if gpus > 1 and (gpu.link_bytes_per_s or 0) < _NVLINK_BYTES_PER_S:
-        yield "cards joined without NVLink"
+    if gpus > 1 and (gpu.link_bytes_per_s or 0) < NVLINK_BYTES_PER_S and gpu.kernels != gpu.name:
+        yield "these cards joined without NVLink"
     if model.count("recurrent"):
         yield "linear-attention or state-space layers"
     if any(block.sparse for block in model.blocks):
         yield "sparse attention"
-    if model.weight_bits not in (4, 8, 16):
+    if model.weight_bits not in (4, 8, 16) and not on_spark:
         yield f"weights of {model.weight_bits:g} bits"

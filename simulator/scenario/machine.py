@@ -57,7 +57,7 @@ def machine_with(settings: ServerSettings, gpu: Gpu, target: Model | PaperModel)
         gpus=gpus,
         engine=gpu.engine_under(settings.engine),
         basis=_basis(settings, gpu, timed_by_gpu),
-        estimated=timed_by_gpu and gpu.estimated,
+        estimated=timed_by_gpu and gpu.estimated(settings.engine),
         bandwidth_bytes_per_s=gpu.bandwidth_bytes_per_s and gpu.bandwidth_bytes_per_s * gpus,
         block_tokens=settings.block_tokens or limits.block_tokens or engine.block_tokens,
         request_s=host.request_s,
@@ -76,7 +76,7 @@ def _load(settings: ServerSettings, gpu: Gpu, model: Model | PaperModel, drafts:
         if settings.gpus > 1:
             raise InputError("server.gpus: a model given as a table has its own pass times, on one card. Set it to 1.")
         return model.resident()
-    if model.heads % settings.gpus and not drafts:
+    if model.heads % gpu.cards_per_pass(settings.engine, settings.gpus) and not drafts:
         raise InputError(
             f"server.gpus: {settings.gpus} cards cannot share the {model.heads} attention heads of {model.name} "
             "evenly. Choose a number that divides them."
@@ -108,7 +108,7 @@ def _draft(settings: ServerSettings, gpu: Gpu, target: Model | None) -> LoadedMo
 
 
 def _basis(settings: ServerSettings, gpu: Gpu, timed_by_gpu: bool) -> str:
-    basis = gpu.basis if timed_by_gpu else "pass times from the scenario"
+    basis = gpu.basis(settings.engine) if timed_by_gpu else "pass times from the scenario"
     stated = settings.memory_bytes or settings.kv_tokens or (gpu.limits and gpu.limits.kv_tokens)
     if "memory_bytes" in gpu.assumed and not stated:
         basis += f"; {gpu.memory_bytes / 2**30:.0f} GiB of memory assumed"

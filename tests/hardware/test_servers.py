@@ -6,6 +6,7 @@ import pytest
 
 import simulator
 from simulator.errors import InputError
+from simulator.hardware.catalogue import find_gpu
 from simulator.scenario.machine import build_machine, with_limits
 from simulator.scenario.server import ServerSettings
 from tests.builders import TARGET, replay, scenario
@@ -152,8 +153,9 @@ def test_a_run_says_how_far_it_can_be_trusted(tmp_path, server, policy, prompt, 
 
 @pytest.mark.parametrize("policy", ["fcfs-sd", "sd-only"])
 def test_llama_cpp_also_runs_each_verified_batch_through_its_draft(tmp_path, policy):
-    """It has vLLM's speeds, so that pass is all that differs. A static batch's first round checks one token fewer."""
-    server = {"gpu": "l4", "model": "qwen3-8b", "weight_bits": 8, "draft_tokens": 3}
+    """On a file's own rates that pass is all that differs. A static batch's first round checks one token fewer."""
+    card = CARD | {"rates": find_gpu("rtx-4090").rates.model_dump(), "host": {"request_s": 0.01}}
+    server = written(tmp_path, card=card, model="qwen3-8b", weight_bits=8, draft_tokens=3)
     static, rounds = policy == "sd-only", 10
     changes = {"workload.classes": [{"acceptance": 1}]}
     latency_s = {

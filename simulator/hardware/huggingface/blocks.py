@@ -160,7 +160,7 @@ class Layers:
         if chosen > count:
             raise config.refusal(f"picks {chosen} experts for a token, of only {count}")
         latent = config.optional("moe_latent_size", "routed_expert_hidden_size")
-        yield Block("experts", 1, count * self._matrices * (latent or hidden) * size, used=chosen / count)
+        yield Block("experts", 1, count * self._matrices * (latent or hidden) * size, chosen / count, chosen)
         yield Block("other", 1, hidden * (count + 2 * latent))  # the router, and the way to and from the latent size
         if shared := config.optional(*_SHARED_FFN) or config.optional(*_SHARED_COUNT) * size:
             yield Block("shared experts", 1, self._matrices * hidden * shared)
