@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
-from benchmarks import spark
+from benchmarks import drafts, spark
 from benchmarks.fitting import Constants, each_left_out, fit, forgiving, merged, spread, using
 from benchmarks.kernels import as_toml, fit_cards, fit_rtx_4090
 from benchmarks.runs import Loops, closed_loops, read_runs, replay, simulate
@@ -24,7 +24,11 @@ from simulator.hardware.trust import setup_name
 
 # The kernels that were measured are vLLM's, so other engines' factors are against those. Routing is uniform.
 _NEUTRAL = {
-    "all": dict.fromkeys(("narrow", "arithmetic", "expert_arithmetic", "attention"), 1.0) | {"popular_picks": 0.2}
+    "all": dict.fromkeys(("narrow", "arithmetic", "expert_arithmetic", "attention"), 1.0) | {"popular_picks": 0.2},
+    "llama.cpp": {
+        "check_layer_s": 0.0,
+        "draft_pass_s": 0.0,
+    },  # it builds a graph for every pass, which layer_s has paid for
 }
 _RANGES = {
     ("all", "layer_s"): (12e-6, 2e-6, 100e-6),
@@ -150,6 +154,7 @@ def fit_all(runs: pd.DataFrame) -> Constants:
     constants = merged(_NEUTRAL, _measured(Loops(runs)))
     for fit_more in (
         lambda: fit_engines(runs),
+        lambda: drafts.fit_drafts(drafts.read_speed_ups()),
         lambda: spark.fit_llama_cpp(spark.read_batches()),
         lambda: fit_power(power_runs()),
     ):
@@ -163,6 +168,7 @@ def _print_checks() -> None:
     latency_errors = powers["simulated_latency_s"] / powers["latency_s"] - 1
     print("Power: median error {:.1%}, p90 {:.1%}".format(*power_errors(powers).abs().quantile([0.5, 0.9])))
     print(f"Their latencies: median error {latency_errors.abs().median():.1%}, bias {latency_errors.median():+.1%}\n")
+    print(*drafts.table(drafts.left_out(drafts.read_speed_ups())), "", sep="\n")
     print(*spark.table(spark.left_out(batches), spark.errors(batches)), "", sep="\n")
 
 

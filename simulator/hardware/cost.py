@@ -46,12 +46,15 @@ class PassCost:
     mixed_context_s: float = 0.0  # the same, in a pass that also prefills
     causal: bool = True  # a prompt's tokens attend only backwards; the paper counts every pair
     overlap_s: float = 0.0  # saved on one token of each decoding sequence; negative where a sequence costs more
+    logits_s: float = 0.0  # more for each of its other tokens, which goes through the output head too
+    check_s: float = 0.0  # more in a pass that checks drafts, whose kernels are slower to start
     windows: tuple[Window, ...] = ()  # the shortest first
     matrices: tuple[Matrices, ...] = ()  # those whose part of `fixed_s` changes with the batch
     softness: float = 1.0  # 1 adds reading to arithmetic, and a large one takes the longer of the two
     curve: tuple[tuple[float, float], ...] = ()  # tokens, and the measured seconds that `batch_s` gains there
     whole: bool = False  # its times are whole ticks
     mirrors: bool = False  # a draft that also computes the tokens which its target verifies
+    in_blocks: bool = False  # a draft that makes all of a round's tokens in one pass
 
     @property
     def linear(self) -> bool:
@@ -64,6 +67,7 @@ class PassCost:
         parts_s = [self.batch_s(float(sum(tokens for tokens, _ in sequences)), len(sequences))]
         parts_s += [self.prefill_s(float(tokens), context) for tokens, context in prefills]
         parts_s += [self.linear_at(context).decode_s(1.0, context, tokens, mixed) for tokens, context in decodes]
+        parts_s.append(self.check_s * any(tokens > 1 for tokens, _ in decodes))
         return float(sum(map(round, parts_s) if self.whole else parts_s))
 
     def batch_s(self, tokens: Amount, sequences: Amount | float = 1) -> Amount:
@@ -95,7 +99,8 @@ class PassCost:
         """
         pairs, read = tokens * context + sequences * (tokens * (tokens + 1) / 2), context + sequences * tokens
         read_s = self.mixed_context_s if mixed else self.context_s
-        work_s = sequences * (tokens * self.token_s - self.overlap_s) + pairs * self.pair_s + read * read_s
+        own_s = tokens * self.token_s + (tokens - 1) * self.logits_s - self.overlap_s
+        work_s = sequences * own_s + pairs * self.pair_s + read * read_s
         for window, pair_s, context_s in self.windows:
             seen = sequences * window
             work_s = work_s - (context >= seen) * ((pairs - tokens * seen) * pair_s + (read - seen) * context_s)

@@ -106,4 +106,5 @@ class PluggedCost:
         if np.linalg.norm(ratios * factor - 1) <= line_error + 1e-9:
             return built_in.slowed(factor)
         fixed_s, token_s, pair_s, context_s = (weights / scale).tolist()
-        return PassCost(max(fixed_s, 1e-9), token_s, pair_s, context_s, context_s, mirrors=built_in.mirrors)
+        line = PassCost(max(fixed_s, 1e-9), token_s, pair_s, context_s, context_s)
+        return replace(line, mirrors=built_in.mirrors, in_blocks=built_in.in_blocks)

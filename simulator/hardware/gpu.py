@@ -186,7 +186,10 @@ class Gpu(Section):
             pricing = replace(pricing, all_reduce_s=all_reduce_s, link_byte_s=1 / (link * link_share))
         if self._summed(engine):
             return pricing
-        served = self._under(engine)
+        pricing, served = (
+            replace(pricing, check_layer_s=engines.constants(engine)["check_layer_s"]),
+            self._under(engine),
+        )
         if served and not self.uses_rates(engine):
             return served.from_kernels(pricing, kv_bits)
         pricing = replace(pricing, rates=rates.overlapped(_RATES_SOFTNESS), softness=_RATES_SOFTNESS)
@@ -207,7 +210,8 @@ class Gpu(Section):
             model = model.as_gguf()
         pricing = self.pricing(engine, gpus, kv_bits)
         if drafts and not self.host:
-            pricing = replace(pricing, sequence_s=pricing.sequence_s * _SAMPLING_SHARE)
+            pass_s = 0.0 if self._summed(engine) else engines.constants(engine)["draft_pass_s"]
+            pricing = replace(pricing, pass_s=pass_s, sequence_s=pricing.sequence_s * _SAMPLING_SHARE, check_layer_s=0)
         cost = pricing.cost(model, kv_bits)
         if self.curve:
             scale = model.layer_parameters / self.curve.parameters / gpus

@@ -64,6 +64,7 @@ class Pricing:
     popular_picks: float = _POPULAR  # the share of routing's picks that go to the most popular fifth of the experts
     latent_s: float = 0.0  # more, in each layer of latent attention
     activation_s: float = 0.0  # for each value of a token's hidden state in each layer, on every card
+    check_layer_s: float = 0.0  # more in each layer, in a pass that checks drafts
     pass_s: float = 0.0  # the host's
     sequence_s: float = 0.0
 
@@ -90,11 +91,12 @@ class Pricing:
             each.count * (self._kernel(each).start_s + self.latent_s * each.latent) for each in model.blocks
         )
         sequence_s = self.sequence_s + 2 * model.state_bytes / gpus * rates.kv_byte_s  # it is read and written
+        logits_s = 0.0
         if self.softness == 1:
             sequence_s += (2 * model.layer_parameters / gpus + head_flops) * rates.decode_flop_s - arithmetic_s
             launch_s += matrices.pop(0).read_s
         else:
-            sequence_s += head_flops * rates.flop_s
+            logits_s = head_flops * rates.flop_s
 
         reads = sorted(self._attending(block, kv_bits) for block in model.blocks if block.kv_values)
         windows = tuple(read for read in reads if 0 < read.tokens < model.context_tokens)
@@ -105,7 +107,9 @@ class Pricing:
         return PassCost(
             fixed_s=launch_s + sum(each.unhidden_s(1.0, self.softness) for each in matrices),
             token_s=arithmetic_s + sending_s + self._moving_s(model),
-            overlap_s=-sequence_s,
+            overlap_s=-sequence_s - logits_s,
+            logits_s=logits_s,
+            check_s=model.layers * self.check_layer_s,
             pair_s=sum(read.pair_s for read in reads),
             context_s=sum(read.context_s for read in reads),
             mixed_context_s=windowed_s + whole_bytes * rates.mixed_kv_byte_s,

@@ -1,5 +1,6 @@
 """A round of decoding, as a list of forward passes. Every timer and every closed form is a sum over this list."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from simulator.clock import NEVER
@@ -36,7 +37,10 @@ class Round:
     def __init__(self, target: PassCost, draft: PassCost | None = None, depth: int = 0) -> None:
         self.target, self.draft, self.depth = target, draft, depth
         self.passes = [Pass(done, draft, 1, done) for done in range(depth)] if draft else []
-        self.passes.append(Pass(CHECK, target, depth + 1))
+        if draft and draft.in_blocks and depth:  # the newest token, and a blank for each draft
+            self.passes = [Pass(0, draft, depth + 1)]
+        checker = replace(target, fixed_s=target.fixed_s + target.check_s, check_s=0) if depth else target
+        self.passes.append(Pass(CHECK, checker, depth + 1))
         if draft and draft.mirrors:
             self.passes.append(Pass(MIRROR, draft, depth + 1))
 

@@ -5,6 +5,10 @@ import itertools
 import pytest
 
 from benchmarks.validation import speed_up, time_per_token_s
+from simulator.hardware.cost import PassCost
+from simulator.hardware.round import Round
+from simulator.scenario.machine import build_machine
+from simulator.scenario.server import ServerSettings
 from tests.builders import DRAFT, TARGET
 
 
@@ -32,3 +36,17 @@ def test_on_a_real_card_the_gain_starts_at_the_formula_then_shrinks_and_reverses
     assert all(before > after for before, after in itertools.pairwise(gains))
     assert gains[1] > 1.1
     assert gains[-1] < 0.9
+
+
+def test_under_an_engine_a_round_costs_what_was_measured_of_eagle_3():
+    """SpecBundle's runs of Llama-3.1-8B on an H200 took 1.35, 1.49 and 1.63 plain passes at depths 3, 5 and 7."""
+    machine = build_machine(ServerSettings(gpu="h200", engine="sglang", draft="eagle3-llama-8b"))
+    plain_s, *rounds_s = (each.fixed_s(1.0) + each.work_s(1.0, 300.0) for each in map(machine.round, (0, 3, 5, 7)))
+    assert [seconds / plain_s for seconds in rounds_s] == pytest.approx([1.35, 1.49, 1.63], rel=0.06)
+
+
+def test_each_checked_token_goes_through_the_output_head_and_only_a_check_starts_more_slowly():
+    cost = PassCost(10, 2, 0, logits_s=1, check_s=100)
+    assert cost.pass_s([], [(4, 0), (1, 0)]) == 10 + 100 + 5 * 2 + 3
+    assert cost.pass_s([(4, 0)], [(1, 0)]) == 10 + 5 * 2
+    assert [Round(cost, PassCost(1, 0, 0), depth).fixed_s(1.0) for depth in (0, 3)] == [10, 3 + 110]

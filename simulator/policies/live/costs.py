@@ -36,6 +36,9 @@ class CostTables:
         # By acceptance: the rounds that a token takes, their variance, and the square of their slope in it.
         self.yields: list[list[list[float]]] = np.dstack([1 / mean, variance / mean**3, slope**2]).tolist()
 
+    def _drafting_s(self, depth: int, draft_s: float) -> float:
+        return draft_s * (len(self.machine.round(depth).passes) - 1) + self.target.check_s * (depth > 0)
+
     def passes(self, tokens: int, sequences: int, context: float, chunk_tokens: int) -> "Passes":
         """Around a batch of that many new tokens, sequences and tokens of context."""
         target, draft, sequences = self.target, self.draft, max(sequences, 1)
@@ -45,7 +48,7 @@ class CostTables:
         draft_s = float(draft.batch_s(sequences)) if draft else 0.0
         return Passes(
             self,
-            [now_s - tokens * token_s + draft_s * (len(self.machine.round(depth).passes) - 1) for depth in self.depths],
+            [now_s - tokens * token_s + self._drafting_s(depth, draft_s) for depth in self.depths],
             [token_s * (depth + 1) for depth in self.depths],
             chunk_tokens,
             target.decode_s(sequences, context, mixed=True) - target.decode_s(sequences, context),

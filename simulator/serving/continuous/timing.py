@@ -85,6 +85,8 @@ class StepTimer:
                 first_tokens += new
             ticks += round(self._draft.batch_s(first_tokens, len(depths) + len(chunks.draft)))
             tokens += sum(depths)
+        if depths or (chunks.checks and any(new > 1 for _, new, _ in chunks.checks)):
+            ticks += round(self._target.check_s)
         return ticks + round(self._target.batch_s(tokens, sequences))
 
     def chunks_work(self, chunks: Chunks) -> int:
