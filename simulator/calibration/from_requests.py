@@ -7,18 +7,13 @@ from typing import Any
 import numpy as np
 
 from simulator.calibration.log import TOLERANCE, Log, Values, descend
+from simulator.calibration.log_file import LIMITS, read_log
 from simulator.calibration.served import RATES, Calibration, Replayer, Served, compared
-from simulator.errors import InputError
 from simulator.hardware.gpu import Gpu
 from simulator.request import Floats
 from simulator.results.table import Table
-from simulator.scenario.loading import load
-from simulator.workload.trace import read_trace
 
-MAX_REQUESTS = 1200  # the fit simulates them about a hundred times
-_LEAST_REQUESTS = 20
 _FITTED_SHARE = 2 / 3
-_LIMITS = ("max_batch_tokens", "max_sequences", "kv_tokens")
 _BUDGETS = (256, 512, 1024, 2048, 4096, 8192, 16384)
 _SEATS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 _KV_SHARES = np.arange(0.5, 1.11, 0.05)  # of the most that the log shows, which counts preempted requests too
@@ -28,51 +23,22 @@ _STEP = 0.01  # of a rate's scale, for a derivative: large enough to see past th
 
 def calibrate_to_log(path: Path, served: Served, name: str, settings: Mapping[str, Any]) -> Calibration:
     """Fits the first two thirds of the log, and gives the error on the rest. `settings` are scenario keys."""
-    trace, given, notes = _read(path, settings)
+    trace, given, notes = read_log(path, settings)
     timed = np.flatnonzero(trace["measured_latency_s"] > 0)
     first = trace.rows(slice(timed[round(_FITTED_SHARE * len(timed))]))
     with served.simulator(trace) as simulator:
         search = _LogFit(first, served, simulator, given)
         search.run()
         method = f"Fitted by simulating the first {len(first):,} requests of {path.name}."
-        limits = search.values.keys() & _LIMITS
-        sources = {f"limits.{key}": "Given." if key in given else method for key in _LIMITS if key in limits}
+        limits = search.values.keys() & LIMITS
+        sources = {f"limits.{key}": "Given." if key in given else method for key in LIMITS if key in limits}
         assumed = {
-            f"limits.{key}": f"The log does not show it. Set server.{key}." for key in _LIMITS if key not in limits
+            f"limits.{key}": f"The log does not show it. Set server.{key}." for key in LIMITS if key not in limits
         }
         sources = {"rates": method, "host": method} | sources
         gpu = search.gpu(search.values, name, assumed=assumed | search.unsure(), sources=sources)
         fitted = Calibration(gpu, 0, np.nan, np.nan, _too_alike(first), len(first), None, tuple(notes))
         return compared(fitted, simulator.run(gpu), len(first))
-
-
-def _read(path: Path, settings: Mapping[str, Any]) -> tuple[Table, dict[str, int], list[str]]:
-    for key in settings:
-        if not key.startswith("workload.trace.") and key.removeprefix("server.") not in _LIMITS:
-            raise InputError(f"--set {key}: takes keys of workload.trace, and server.{', server.'.join(_LIMITS)}.")
-    scenario = load("measured", {"workload.trace.path": path, "workload.trace.max_requests": MAX_REQUESTS, **settings})
-    assert scenario.workload.trace
-    if scenario.workload.trace.speed not in (None, 1) or scenario.workload.trace.rate_per_s:
-        raise InputError("workload.trace: measured times hold only at the log's own pace. Remove speed or rate_per_s.")
-    read = read_trace(scenario.workload.trace)
-    given, notes = read.columns, list(read.notes)
-    timed = np.count_nonzero(given.get("measured_latency_s", np.zeros(0)) > 0)
-    if timed < _LEAST_REQUESTS or np.isnan(given.get("arrival_s", np.nan)).any():
-        raise InputError(
-            f"{path}: a fit needs arrival times and at least {_LEAST_REQUESTS} requests with a measured latency, and "
-            f"it has {timed}. If a column holds them, give --set workload.trace.columns.measured_latency_s=NAME."
-        )
-    columns = {name: given[name] for name in ("input_tokens", "output_tokens", "measured_latency_s")}
-    ttft_s = given.get("measured_ttft_s", np.full(len(given["arrival_s"]), np.nan))
-    whole = (ttft_s > 0.99 * given["measured_latency_s"]) & (given["output_tokens"] > 1)  # not streamed, so not known
-    columns |= {"arrival_s": given["arrival_s"], "measured_ttft_s": np.where(whole, np.nan, ttft_s)}
-    columns["cached_tokens"] = np.nan_to_num(given.get("cached_tokens", 0 * given["arrival_s"]))
-    if len(ttft_s) == MAX_REQUESTS:
-        notes.append(f"Only the first {MAX_REQUESTS:,} requests are used. Choose others with workload.trace.start_s.")
-    if np.isnan(columns["measured_ttft_s"]).all():
-        notes.append("The log has no times to first token, so waiting and prefill are hard to tell from decoding.")
-    limits = {key: getattr(scenario.server, key) for key in _LIMITS if f"server.{key}" in settings}
-    return Table(columns), limits, notes
 
 
 def _too_alike(trace: Table) -> tuple[str, ...]:
@@ -105,8 +71,8 @@ class _LogFit:
             self._descend()
 
     def gpu(self, values: Values, name: str = "trial", **more: Any) -> Gpu:
-        limits = {key: max(round(values[key]), 1) for key in _LIMITS if key in values}
-        rates = {key: value for key, value in values.items() if key not in _LIMITS}
+        limits = {key: max(round(values[key]), 1) for key in LIMITS if key in values}
+        rates = {key: value for key, value in values.items() if key not in LIMITS}
         return self._log.served.gpu(name, rates, held_tokens=self._log.most_tokens, limits=limits, **more)
 
     def unsure(self) -> dict[str, str]:
@@ -126,7 +92,7 @@ class _LogFit:
 
     def _take_best(self, changes: list[Any], better: float = _BETTER) -> bool:
         """Takes the change that explains the log best, if it is better enough. Limits already set stay."""
-        trials = [self.values | change for change in changes if not change.keys() & self.values.keys() & {*_LIMITS}]
+        trials = [self.values | change for change in changes if not change.keys() & self.values.keys() & {*LIMITS}]
         losses = [self._loss(trial) for trial in trials]
         if not trials or min(losses) >= better * self._loss(self.values):
             return False

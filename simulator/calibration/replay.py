@@ -16,7 +16,8 @@ from simulator.request import Floats
 from simulator.results.csvfile import write_records
 from simulator.results.table import Table
 from simulator.scenario.schema import Scenario
-from simulator.workload.requests import given_columns
+from simulator.scenario.workload import Clients
+from simulator.workload.requests import workload_columns
 from simulator.workload.scan import LABELS, Columns
 
 MAX_IN_FLIGHT = 900  # under the usual limit of 1,024 open files
@@ -37,16 +38,21 @@ def replay(generator: LoadGenerator, scenario: Scenario, out: Path, say: Say, fo
     """Sends the scenario's trace, from its first request. Writes `out` if any was sent, however it ends."""
     assert scenario.workload.trace
     check_out(out, force, tuple(map(Path, scenario.workload.trace.paths)))
-    given, notes = given_columns(scenario)
+    sent, given, notes, _ = workload_columns(scenario, None, prefixes=True)
+    assert given is not None
+    clients = sent.workload.clients
     due_s = given["arrival_s"] - given["arrival_s"][0]
     lengths = np.column_stack([given["input_tokens"], given["output_tokens"]])
+    if clients and clients != Clients(count=clients.count):
+        raise InputError("workload.clients: a replay takes only its count. Cut the trace with max_requests.")
     if np.isnan(due_s).any() or np.isnan(lengths).any():
         raise InputError(f"{scenario.workload.trace.source}: a replay needs a time and both lengths for every request.")
     count = int(np.searchsorted(due_s, generator.budget_s))
     inputs, outputs = lengths[:count].sum(axis=0)
     share = f"the first {count:,} of {len(due_s):,}" if count < len(due_s) else f"{count:,}"
+    pace = f"from {clients.count:,} clients" if clients else f"over {due_s[count - 1]:,.1f} s"
     say(
-        f"Sending {share} requests to {generator.endpoint.url} over {due_s[count - 1]:,.1f} s: {inputs:,.0f} prompt "
+        f"Sending {share} requests to {generator.endpoint.url} {pace}: {inputs:,.0f} prompt "
         f"tokens and {outputs:,.0f} output tokens. It stops after {generator.budget_s:g} s, or at Ctrl-C."
     )
     plan = _plan(given, due_s[:count])
@@ -55,7 +61,7 @@ def replay(generator: LoadGenerator, scenario: Scenario, out: Path, say: Say, fo
     async def load() -> None:
         nonlocal start_s, kept_up
         start_s, progress = generator.now_s(), asyncio.create_task(_report_progress(generator, count, say))
-        kept_up = await generator.send(plan, MAX_IN_FLIGHT)
+        kept_up = await generator.send(plan, min(clients.count, MAX_IN_FLIGHT) if clients else MAX_IN_FLIGHT)
         progress.cancel()
 
     generator.run(load)
@@ -65,7 +71,8 @@ def replay(generator: LoadGenerator, scenario: Scenario, out: Path, say: Say, fo
         write_whole(out, lambda path: write_records(trace, path))
     failures = Counter(str(answer.error) for answer in answers if answer.error)
     warnings = [f"{size:,} of {len(answers):,} requests failed: {why}." for why, size in failures.most_common(3)]
-    warnings += _lateness(np.array([answer.sent_s - answer.due_s for answer in answers]), kept_up)
+    late_s = [] if clients and clients.count <= MAX_IN_FLIGHT else [answer.sent_s - answer.due_s for answer in answers]
+    warnings += _lateness(np.array(late_s), kept_up)
     notes += answer_notes([answer for answer in answers if answer.complete], generator.endpoint.counts_tokens)
     if "hash_ids" in given or any(np.nansum(given.get(name, 0)) for name in ("cached_tokens", "history_tokens")):
         notes.append("The trace's prompts share prefixes, but synthetic ones do not, so each was computed in full.")

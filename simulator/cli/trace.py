@@ -13,7 +13,10 @@ from simulator.errors import InputError
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Look at, generate and fetch traces.")
 common.app.add_typer(app, name="trace")
 
-_BARE = "arrival_s", "input_tokens", "output_tokens", "session", "think_s", "history_tokens", "block_tokens", "hash_ids"
+_BARE = (
+    "arrival_s", "input_tokens", "output_tokens", "cached_tokens", "session", "think_s", "history_tokens",
+    "block_tokens", "hash_ids",
+)  # fmt: skip
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Reads GraphML, node-link JSON and tables of sites into nodes and links, as the file gives them."""
+"""Reads GraphML, node-link JSON and lists of sites into nodes and links, as the file gives them."""
 
 import json
 import re
@@ -16,15 +16,18 @@ import numpy as np
 
 from simulator.errors import InputError, suggest
 from simulator.scenario.network import MAX_DELAY_S
-from simulator.tables import read_table
+from simulator.tables.mapping import DEGREES, FAR_M, METRES, PLACE_NAMES, ColumnMapping
+from simulator.tables.records import Record
 from simulator.validation import read_text
 
 MAX_NODES = 5_000
 MAX_LINKS = 100_000
 _MAX_BYTES = 50_000_000
-_FAR_M = 1e8
 KINDS = ("cell", "router", "server")
-_DEGREES = (("longitude", "latitude"), ("lon", "lat"), ("lng", "lat"))
+_DEGREES = (("longitude", "latitude"), ("lon", "lat"), ("lng", "lat"), ("long", "lat"))
+_SITE_NAMES = PLACE_NAMES | {"name": "site_id|id|name|site_name|site|cell_id|feature_id", "kind": "kind"}
+_SITE_SUFFIXES = (".csv", ".tsv", ".txt", ".gz", ".geojson", ".jsonl", ".parquet")
+_SITES_IN_JSON = re.compile(r'\A\s*\[\s*\{|"FeatureCollection"', re.IGNORECASE)  # and not a node-link graph
 
 Attributes = Mapping[str, Any]
 
@@ -49,18 +52,20 @@ class FileLink:
     unclear_delay: bool  # it has a delay, but in no stated unit
 
 
-def read_network(path: Path) -> tuple[list[FileNode], list[FileLink] | None]:
-    """The nodes and links of a file. A table of sites has None for links."""
-    readers = {".graphml": _graphml, ".xml": _graphml, ".json": _node_link}
+def read_network(path: Path, mapping: ColumnMapping) -> tuple[list[FileNode], list[FileLink] | None]:
+    """The nodes and links of a file. A list of sites has None for links."""
     if path.is_file() and path.stat().st_size > _MAX_BYTES:
         raise InputError(
             f"{path}: a topology may take up to {_MAX_BYTES / 1e6:.0f} MB. Cut it to the region you study."
         )
-    if path.suffix.lower() not in readers:
-        if path.suffix.lower() in (".csv", ".tsv", ".txt", ".gz"):
-            return _sites(path), None
-        raise InputError(f"{path}: a topology is a .graphml file, a node-link .json file or a .csv table of sites.")
-    nodes, links = readers[path.suffix.lower()](path)
+    suffix = path.suffix.lower()
+    if suffix in _SITE_SUFFIXES or (suffix == ".json" and _SITES_IN_JSON.search(read_text(path))):
+        return _sites(path, mapping), None
+    if suffix not in (".graphml", ".xml", ".json"):
+        raise InputError(
+            f"{path}: a topology is a .graphml file, a node-link .json file, or a .csv or .geojson list of sites."
+        )
+    nodes, links = _node_link(path) if suffix == ".json" else _graphml(path)
     _check_size(path, len(nodes), len(links))
     read = [_link(f"{path}: link '{a}' to '{b}'", (a, b), _lower(data)) for a, b, data in links]
     attributes = [(name, _lower(data)) for name, data in nodes]
@@ -149,26 +154,47 @@ def _two_way(arcs: list[tuple[str, str, Attributes]]) -> list[tuple[str, str, At
     return [(a, b, data) for a, b, data in arcs if first.setdefault(frozenset((a, b)), a) == a]
 
 
-def _sites(path: Path) -> list[FileNode]:
-    table = read_table(path, *_DEGREES, ("x_m", "y_m"))
-    _check_size(path, len(table), 0)
-    degrees = next((pair for pair in _DEGREES if table.has(*pair)), None)
-    kinds = table.text("kind") if table.has("kind") else [""] * len(table)
+def _sites(path: Path, mapping: ColumnMapping) -> list[FileNode]:
+    sites = mapping.read(path, _SITE_NAMES, [DEGREES, METRES], _features)
+    _check_size(path, len(sites.table), 0)
+    (xs, ys, in_degrees), kinds = sites.places(), sites.text("kind")
     needed = np.array([kind.lower() in ("cell", "server") for kind in kinds])  # which only their place can join up
-    xs, ys = coordinates = [list[float](), list[float]()]
-    limits = (180, 90) if degrees else (_FAR_M, _FAR_M)
-    for values, column, limit in zip(coordinates, degrees or ("x_m", "y_m"), limits, strict=True):
-        values += table.numbers(column, low=-limit, high=limit, missing=("",)).tolist()
-        table.require(~(needed & np.isnan(values)), column, "a number for a cell or a server")
-    named_by = next((column for column in ("site_id", "id", "name") if table.has(column)), None)
-    names = list(map(node_name, table.identifiers(named_by))) if named_by else [""] * len(table)
+    for values, ours in zip((xs, ys), sites.found[0], strict=True):
+        sites.table.require(~(needed & np.isnan(values)), sites.names[ours], "a number for a cell or a server")
+    rows = zip(map(node_name, sites.text("name")), kinds, xs.tolist(), ys.tolist(), strict=True)
     return [
-        FileNode(name or f"site-{row}", None, _kind(f"{path}: site '{name or row}'", kind), x, y, bool(degrees))
-        for row, (name, kind, x, y) in enumerate(zip(names, kinds, xs, ys, strict=True), 1)
+        FileNode(name or f"site-{row}", None, _kind(f"{path}: site '{name or row}'", kind), x, y, in_degrees)
+        for row, (name, kind, x, y) in enumerate(rows, 1)
     ]
 
 
-def _lower(data: Attributes) -> Attributes:
+def _features(record: Record, _: int) -> list[Record] | None:
+    """GeoJSON's points as rows. By RFC 7946, a position is a longitude, a latitude and perhaps a height."""
+    record = _lower(record)
+    if "features" not in record and "geometry" not in record:
+        return None
+    if not isinstance(features := record.get("features", [record]), list):
+        raise TypeError("features should be a list")
+    rows = []
+    for number, feature in enumerate(map(_object, features), 1):
+        geometry, properties = _object(feature.get("geometry")), _object(feature.get("properties"))
+        point = geometry.get("coordinates", [None, None])
+        if isinstance(point, list) and len(point) == 1:  # a MultiPoint of one, as GIS programs often save a point
+            (point,) = point
+        if not isinstance(point, list) or len(point) < 2 or isinstance(point[0], list):
+            raise TypeError(
+                f"feature {number} is a {geometry.get('type')}, and a site is a Point. Keep only the points"
+            )
+        place = {"longitude": point[0], "latitude": point[1]} if geometry else {}
+        rows.append({"feature_id": feature.get("id")} | properties | place)
+    return rows
+
+
+def _object(value: Any) -> Record:
+    return _lower(value) if isinstance(value, dict) else {}
+
+
+def _lower(data: Attributes) -> Record:
     return {str(key).lower(): value for key, value in data.items() if value not in (None, "")}
 
 
@@ -196,7 +222,7 @@ def _pos(where: str, data: Attributes) -> list[float] | None:
     pos = data.get("pos")
     if not isinstance(pos, list) or len(pos) != 2 or any(key in data for key, _ in (*_DEGREES, ("x_m", "y_m"))):
         return None
-    return [_number(where, {"pos": value}, "pos", -_FAR_M, _FAR_M) or 0.0 for value in pos]
+    return [_number(where, {"pos": value}, "pos", -FAR_M, FAR_M) or 0.0 for value in pos]
 
 
 def _node(where: str, name: str, data: Attributes, scale_m: float | None) -> FileNode:
@@ -205,7 +231,7 @@ def _node(where: str, name: str, data: Attributes, scale_m: float | None) -> Fil
     elif pos:
         data = {"longitude": pos[0], "latitude": pos[1], **data}
     degrees = next((pair for pair in _DEGREES if pair[0] in data and pair[1] in data), None)
-    limits = (180, 90) if degrees else (_FAR_M, _FAR_M)
+    limits = (180, 90) if degrees else (FAR_M, FAR_M)
     x, y = (_number(where, data, key, -top, top) for key, top in zip(degrees or ("x_m", "y_m"), limits, strict=True))
     label = node_name(data.get("label", data.get("name", ""))).strip() or None
     x, y = (nan, nan) if x is None or y is None else (x, y)
@@ -219,6 +245,6 @@ def _link(where: str, ends: tuple[str, str], data: Attributes) -> FileLink:
         return None if key is None or value is None else value * units[key]
 
     delay_s = first(0, MAX_DELAY_S, delay_s=1, delay_ms=1e-3)
-    length_m = first(0, _FAR_M, length_m=1, dist=1e3)
+    length_m = first(0, FAR_M, length_m=1, dist=1e3)
     capacity = first(1, 1e15, capacity_bits_per_s=1, linkspeedraw=1)
     return FileLink(ends, delay_s, length_m, capacity, delay_s is None and ("delay" in data or "latency" in data))

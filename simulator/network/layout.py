@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from simulator.errors import InputError
-from simulator.network.topology import Topology, listed, load_topology
+from simulator.network.topology import Topology, hint, listed, load_topology
 from simulator.request import Floats
 from simulator.scenario.network import MAX_SERVERS, NetworkSettings, Site
+from simulator.scenario.workload import label_key
 
 _CELLS_A_SERVER = 12  # by default
 _CANDIDATES = 300  # the most nodes that are tried for servers
@@ -59,6 +60,17 @@ class Layout:
 
 
 def lay_out(settings: NetworkSettings) -> Layout:
+    layout = _place(settings)
+    places = {label_key(name): place for place, name in enumerate(layout.server_names)}
+    for change in settings.server_changes or ():
+        if (place := places.get(label_key(name := change.name or ""))) is None:
+            raise InputError(f"network.servers.{name}: no server is named so. {hint(name, layout.server_names)}")
+        keys = change.model_dump(exclude={"name"}, exclude_defaults=True)
+        layout.sites[place] = layout.sites[place].model_copy(update=keys)
+    return layout
+
+
+def _place(settings: NetworkSettings) -> Layout:
     if settings.topology is None:
         if settings.cells or any(site.node is not None for site in settings.servers):
             raise InputError("network.topology: cells and servers can stand at nodes only of a topology. Name one.")

@@ -110,7 +110,11 @@ def load_topology(name: str, settings: NetworkSettings) -> Topology:
     if name not in known and not Path(name).is_file():
         raise InputError(f"network.topology: '{name}' is neither a file nor bundled. {suggest(name, known)}")
     path = known.get(name, Path(name))
-    nodes, links = hexagonal(settings.rings, settings.site_distance_m) if name == HEXAGONAL else read_network(path)
+    links: list[FileLink] | None
+    if name == HEXAGONAL:
+        nodes, links = hexagonal(settings.rings, settings.site_distance_m)
+    else:
+        nodes, links = read_network(path, settings.mapping("network"))
     numbers = {node.id: number for number, node in enumerate(nodes)}
     if len(numbers) < len(nodes):
         twice = Counter(node.id for node in nodes).most_common(1)[0][0]

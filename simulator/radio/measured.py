@@ -1,9 +1,11 @@
 """Channels that replay a measurement: a Mahimahi trace, a G-NetTrack log, or a table of time with SNR or rate."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil, nan
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -12,16 +14,24 @@ from simulator.errors import InputError
 from simulator.radio.channel import SLOT_S, Amounts, Channel, Obstacle, Reading, slot_bytes
 from simulator.request import Floats, Ints
 from simulator.scenario.limits import MAX_SECONDS
-from simulator.scenario.radio import Direction, RadioSettings
-from simulator.tables import InputTable, read_table
+from simulator.scenario.radio import Direction, LinkSettings, RadioSettings, RateUnit
+from simulator.tables import InputTable
 from simulator.tables.dates import is_mostly_in_order
+from simulator.tables.mapping import MappedTable
 from simulator.tables.rows import is_packed
 from simulator.validation import read_text
 
 _PACKET_BYTES = 1500
 _RECENT_SLOTS = 1000
 _BIT_RATES: dict[Direction, str] = {"uplink": "UL_bitrate", "downlink": "DL_bitrate"}
-_MISSING = ("", "-")
+_USUAL_NAMES = {
+    "time_s": "time_s|time_ms|timestamp|time|datetime",
+    "snr_db": "snr_db|SNR|sinr_db|SINR",
+    "rate_bits_per_s": "rate_bits_per_s",
+}
+_BITS_IN_NAME = re.compile(r"(?P<prefix>[kmg])?(bps|bits?(/|[\W_]*per[\W_]*|_)s(ec(ond)?)?)\W*$", re.IGNORECASE)
+_PREFIXES = {"k": 1e3, "m": 1e6, "g": 1e9}
+_MISSING = ("", "-", "NA", "N/A", "NaN", "nan", "null")
 _CLOCK_SLIP_S = 10  # a phone that corrects its clock moves it by less
 
 
@@ -60,32 +70,48 @@ class Recording:
         return self.values[low - 1 : high].repeat(edges[1:] - edges[:-1])
 
 
-def read_recording(path: Path) -> Recording:
+def read_recording(link: LinkSettings, keys_in: str) -> Recording:
+    """The link's `trace`. `keys_in` is the link's own key in the scenario."""
+    path = Path(link.trace or "")
     lines = [] if is_packed(path) else read_text(path).splitlines()
     if next((line.strip() for line in lines if line.strip()), "").isdecimal():
         return _mahimahi(path, lines)
-    table = read_table(path, ("time_s", "snr_db"), ("time_s", "rate_bits_per_s"), ("Timestamp", "SNR"))
-    if not len(table):
+    log = link.mapping(keys_in).read(path, _USUAL_NAMES, [("time_s", "rate_bits_per_s"), ("time_s", "snr_db")])
+    if not len(log.table):
         raise InputError(f"{path}: has no rows. Give at least one time and its SNR or rate.")
-    if not table.has("time_s"):
-        return _gnettrack(table)
-    if table.has("snr_db", "rate_bits_per_s"):
-        raise InputError(f"{path}: has both snr_db and rate_bits_per_s. Keep the column to replay.")
-    column = "snr_db" if table.has("snr_db") else "rate_bits_per_s"
-    table.check_unrounded("time_s", times_s := table.numbers("time_s"), unit_s=1)
-    return _from_table(table, "time_s", times_s, column)
+    if len(log.found) > 1 and (link.columns or log.table.has("snr_db")):
+        raise InputError(
+            f"{path}: has both an SNR and a rate. Name only the one to replay in {keys_in}.columns, as snr_db or "
+            "rate_bits_per_s."
+        )
+    if "snr_db" in log.found[0]:
+        return replace(_from_table(log, "snr_db"), carried_bits_per_s=_carried(log.table))
+    return _from_table(log, "rate_bits_per_s", _bits_per_s_in(link, log))
 
 
-def _gnettrack(table: InputTable) -> Recording:
-    """Its bit rates, in kbit/s, are the traffic that was carried. That is only a floor under what could have been."""
-    recording = _from_table(table, "Timestamp", table.dates("Timestamp", "%Y.%m.%d_%H.%M.%S"), "SNR")
+def _bits_per_s_in(link: LinkSettings, log: MappedTable) -> float:
+    """In one unit of the log's rates: the stated unit, or the one at the end of the column's name."""
+    name = log.names["rate_bits_per_s"]
+    if link.rate_unit:
+        return _PREFIXES.get(link.rate_unit[0].lower(), 1) * (8 if "B/" in link.rate_unit else 1)
+    # With a capital B, as in MBps, it may be bytes.
+    if (unit := _BITS_IN_NAME.search(name)) and "Bps" not in name:
+        return _PREFIXES.get((unit["prefix"] or "").lower(), 1)
+    raise InputError(
+        f"{log.table.path}: the unit of the rates in column {name} is not known. "
+        f"Set {log.mapping.keys_in}.rate_unit to one of {', '.join(get_args(RateUnit))}."
+    )
+
+
+def _carried(table: InputTable) -> dict[Direction, float]:
+    """G-NetTrack's bit rates, in kbit/s, are the traffic that was carried: only a floor under what could have been."""
     carried = {}
     for direction, column in _BIT_RATES.items():
         if table.has(column):
             rates = table.numbers(column, missing=_MISSING)
             if len(rates := rates[rates >= 0]):
                 carried[direction] = 1000 * float(rates.mean())
-    return replace(recording, carried_bits_per_s=carried)
+    return carried
 
 
 def _mahimahi(path: Path, lines: list[str]) -> Recording:
@@ -108,10 +134,11 @@ def _mahimahi(path: Path, lines: list[str]) -> Recording:
     return Recording(starts, values, period, is_snr=False)
 
 
-def _from_table(table: InputTable, time_column: str, times_s: Floats, column: str) -> Recording:
-    is_snr = column != "rate_bits_per_s"
-    values = table.numbers(column, low=-200 if is_snr else 0, high=200 if is_snr else 1e13, missing=_MISSING)
-    notes = _check_clock(table, time_column, times_s)
+def _from_table(log: MappedTable, ours: str, unit: float = 1) -> Recording:
+    table, times_s, is_snr = log.table, log.seconds("time_s"), ours == "snr_db"
+    low, high = (-200, 200) if is_snr else (0, 1e13 / unit)
+    values = unit * table.numbers(log.names[ours], low=low, high=high, missing=_MISSING)
+    notes, column = _check_clock(table, log.names["time_s"], times_s), log.names[ours]
     known = ~np.isnan(values)
     if not known.any():
         raise InputError(f"{table.path}: every {column} is missing. Use a log that records it.")

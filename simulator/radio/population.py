@@ -175,15 +175,15 @@ class Population:
         return Obstacle(round(event.start_s / SLOT_S), round(min(event.end_s, 1e15) / SLOT_S), event.loss_db, cell)
 
     def _read_recordings(self) -> dict[Direction, Recording]:
-        given = {direction: path for direction in DIRECTIONS if (path := self._radio.link(direction).trace) is not None}
-        files = {path: read_recording(Path(path)) for path in dict.fromkeys(given.values())}
-        self.notes += [note for recording in files.values() for note in recording.notes]
-        if len(given) == 1:
-            self.notes.append(f"Only radio.{next(iter(given))}.trace is set, so both directions replay it.")
-        paths = {direction: given.get(direction, next(iter(files))) for direction in DIRECTIONS}
-        for direction, path in paths.items():
-            self.notes += files[path].shortfall(Path(path).name, self._radio, direction)
-        return {direction: files[path] for direction, path in paths.items()}
+        links = {direction: link for direction in DIRECTIONS if (link := self._radio.link(direction)).trace is not None}
+        read = {direction: read_recording(link, f"radio.{direction}") for direction, link in links.items()}
+        self.notes += dict.fromkeys(note for recording in read.values() for note in recording.notes)
+        if len(links) == 1:
+            self.notes.append(f"Only radio.{next(iter(links))}.trace is set, so both directions replay it.")
+        sources = {direction: direction if direction in links else next(iter(links)) for direction in DIRECTIONS}
+        for direction, source in sources.items():
+            self.notes += read[source].shortfall(Path(links[source].trace or "").name, self._radio, direction)
+        return {direction: read[source] for direction, source in sources.items()}
 
     def _note_unused(self) -> None:
         radio = self._radio

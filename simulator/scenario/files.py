@@ -24,6 +24,9 @@ _PATH_KEYS = (
     "network.servers.gpu",
     "network.servers.model",
     "network.servers.draft",
+    "network.server_changes.gpu",
+    "network.server_changes.model",
+    "network.server_changes.draft",
 )
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -81,9 +82,26 @@ def _overridden(original: dict[str, Any], overrides: Mapping[str, Any]) -> dict[
             raise InputError(f"'{key:.100}' is not a key. Write one such as server.epoch_s.")
         if key in _EXCLUSIVE and value is not None and f"workload.trace.{_EXCLUSIVE[key]}" not in overrides:
             _assign(data, f"workload.trace.{_EXCLUSIVE[key]}", None)
-        _assign(data, key, plain(value))
+        _assign(data, _by_server_name(data, key), plain(value))
     anchor(data, Path.cwd())
     return data
+
+
+def _by_server_name(data: dict[str, Any], key: str) -> str:
+    """A server that is not listed by name gets one from the topology, so its keys wait in `server_changes`."""
+    named, network = re.fullmatch(r"network\.servers\.(.+)\.(\w+)", key), data.setdefault("network", {})
+    if not (named and isinstance(network, dict)):
+        return key
+    with suppress(InputError):
+        if isinstance(listed := network.get("servers", []), list):
+            _index(listed, key.split(".")[2], key)
+        return key
+    if not isinstance(changes := network.setdefault("server_changes", []), list):
+        return key
+    names = [label_key(str(change.get("name"))) if isinstance(change, dict) else "" for change in changes]
+    if label_key(named[1]) not in names:
+        changes.append({"name": named[1]})
+    return f"network.server_changes.{[*names, label_key(named[1])].index(label_key(named[1]))}.{named[2]}"
 
 
 def _forget_spent_window(data: dict[str, Any], new: Any) -> None:

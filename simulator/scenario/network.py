@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, create_model, model_validator
 
+from simulator.scenario.mapping import ColumnName, TableKeys
 from simulator.scenario.radio import MAX_SPEED_M_PER_S
 from simulator.scenario.server import ServerSettings
 from simulator.scenario.workload import label_key
@@ -49,11 +50,25 @@ class Place(Section):
         return self
 
 
-class NetworkSettings(Section):
+class SiteColumns(Section):
+    """Which of a site list's columns holds each of ours."""
+
+    name: ColumnName = None
+    kind: ColumnName = None
+    longitude: ColumnName = None
+    latitude: ColumnName = None
+    x_m: ColumnName = None
+    y_m: ColumnName = None
+
+
+class NetworkSettings(TableKeys):
     topology: str | None = None
+    columns: SiteColumns | None = None  # of a topology that is a list of sites
     routing: str = "nearest"
     cells: Annotated[list[str], Field(min_length=1)] | None = None
     servers: list[Site] = Field([], max_length=MAX_SERVERS)
+    # Keys for servers that get their names only once they are laid out. `network.servers.NAME.gpu` goes here.
+    server_changes: list[Site] | None = Field(None, max_length=MAX_SERVERS)
     server_count: Count | None = Field(None, le=MAX_SERVERS)
     places: list[Place] = Field([])
     link_delay_s: float = Field(0.001, ge=0, le=MAX_DELAY_S)  # where neither the file nor coordinates give one
@@ -67,6 +82,9 @@ class NetworkSettings(Section):
             raise ValueError(
                 f"server_count is {self.server_count} but {len(self.servers)} servers are listed; raise it"
             )
+        for change in self.server_changes or ():
+            if change.name is None or change.node is not None or change.cloud:
+                raise ValueError("a server's name, node and cloud are set only where network.servers lists it; list it")
         classes = [label_key(place.request_class) for place in self.places]
         for name in classes:
             if classes.count(name) > 1:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from simulator.scenario.limits import MAX_USERS
+from simulator.scenario.mapping import ColumnName, TimedTableKeys
 from simulator.validation import Count, Section
 
 Direction = Literal["uplink", "downlink"]
@@ -13,9 +14,18 @@ Penetration = Literal["none", "car", "indoor-low", "indoor-high"]
 MAX_FLOOR = 7  # the model holds up to 22.5 m
 LONGEST_TRANSFER_S = 3600
 MAX_SPEED_M_PER_S = 300
+RateUnit = Literal["bit/s", "kbit/s", "Mbit/s", "Gbit/s", "bps", "kbps", "Mbps", "Gbps", "B/s", "kB/s", "MB/s"]
 
 
-class LinkSettings(Section):
+class ChannelColumns(Section):
+    """Which of a channel log's columns holds each of ours."""
+
+    time_s: ColumnName = None
+    snr_db: ColumnName = None
+    rate_bits_per_s: ColumnName = None
+
+
+class LinkSettings(TimedTableKeys):
     bandwidth_hz: float = Field(ge=1, le=1e12)
     power_dbm_per_hz: float = Field(ge=-300, le=100)
     noise_figure_db: float = Field(ge=0, le=100)
@@ -23,6 +33,8 @@ class LinkSettings(Section):
     bytes_per_token: float = Field(4.0, ge=0, le=1e6)
     background_load: float = Field(0.0, ge=0, lt=1)  # the share of the time that other traffic takes
     trace: str | None = None
+    columns: ChannelColumns | None = None  # of the trace
+    rate_unit: RateUnit | None = None
     time_share: float | None = Field(None, ge=0.001, le=1)  # of a TDD frame; all the time if it is not given
 
     @property

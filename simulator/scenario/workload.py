@@ -23,8 +23,10 @@ from simulator.scenario.limits import (
     MAX_TURNS,
     MAX_USERS,
 )
+from simulator.scenario.mapping import ColumnName, TimedTableKeys
 from simulator.scenario.quantity import Quantity, within
 from simulator.scenario.radio import MAX_FLOOR, Penetration
+from simulator.tables.mapping import TimeUnit
 from simulator.validation import Count, NonNegative, Positive, Section, Whole
 
 _Point = Annotated[list[NonNegative], Field(min_length=2, max_length=2)]
@@ -67,30 +69,29 @@ class Clients(Section):
     requests: Count | None = Field(None, le=MAX_REQUESTS)
 
 
-TimeUnit = Literal["ns", "us", "ms", "s", "min", "h", "d"]
-
-
 class TraceColumns(Section):
     """Which of a log's columns holds each of ours. An empty name says that none does."""
 
-    arrival_s: str | None = None
-    completion_s: str | None = None
-    input_tokens: str | None = None
-    output_tokens: str | None = None
-    deadline_s: str | None = None
-    acceptance: str | None = None
-    attachment_bytes: str | None = None
-    images: str | None = None
-    cached_tokens: str | None = None
-    request_class: str | None = Field(None, alias="class")
-    user: str | None = None
-    measured_ttft_s: str | None = None
-    measured_latency_s: str | None = None
-    session: str | None = None
-    think_s: str | None = None
-    history_tokens: str | None = None
-    hash_ids: str | None = None
-    model: str | None = None
+    arrival_s: ColumnName = None
+    completion_s: ColumnName = None
+    input_tokens: ColumnName = None
+    output_tokens: ColumnName = None
+    deadline_s: ColumnName = None
+    acceptance: ColumnName = None
+    attachment_bytes: ColumnName = None
+    images: ColumnName = None
+    cached_tokens: ColumnName = None
+    request_class: ColumnName = Field(None, alias="class")
+    user: ColumnName = None
+    measured_ttft_s: ColumnName = None
+    measured_latency_s: ColumnName = None
+    session: ColumnName = None
+    think_s: ColumnName = None
+    history_tokens: ColumnName = None
+    hash_ids: ColumnName = None
+    model: ColumnName = None
+    replica: ColumnName = None
+    max_concurrency: ColumnName = None
 
     @model_validator(mode="after")
     def _one_time(self) -> Self:
@@ -118,7 +119,7 @@ def _as_text(moment: Any) -> Any:
     return moment.isoformat() if isinstance(moment, date | time) else moment
 
 
-class TraceSettings(Section):
+class TraceSettings(TimedTableKeys):
     path: Annotated[
         Annotated[_Path, Tag("(one)")]
         | Annotated[list[_Path], Field(min_length=1, max_length=MAX_TRACE_FILES), Tag("(several)")],
@@ -131,10 +132,7 @@ class TraceSettings(Section):
     duration_s: float | None = Field(None, gt=0, le=MAX_SECONDS)
     max_requests: Count | None = Field(None, le=MAX_REQUESTS)
     columns: TraceColumns | None = None
-    time_unit: TimeUnit | None = None
     duration_unit: TimeUnit | None = None
-    date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    decimal: Literal[".", ","] | None = None
     image_bytes: Whole = Field(200_000, ge=0, le=MAX_ATTACHMENT_BYTES)  # assumed: a compressed photograph
     where: Annotated[dict[str, Any], AfterValidator(lambda where: _conditions(where))] | None = None
     prompts: Literal["whole", "added"] | None = None

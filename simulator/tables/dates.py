@@ -5,14 +5,13 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from itertools import repeat
-from math import isnan
 from operator import sub
 from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simulator.tables.numbers import to_number
+from simulator.tables.numbers import is_number
 
 DateOrder = Literal["dmy", "mdy", "ymd"]
 
@@ -22,6 +21,7 @@ _STAMP = re.compile(
     r"(?P<year>\s\d{4})?)?",
     re.IGNORECASE,
 )
+_DOTTED_TIME = re.compile(r"_(\d\d)\.(\d\d)\.(\d\d)")  # as G-NetTrack writes it: 2020.01.16_12.10.03
 _NAMED_MONTHS = [
     f"{weekday}{order}".replace("%b", month)
     for weekday in ("", "%a ", "%A ")
@@ -32,8 +32,12 @@ _NUMBERED = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "
 
 
 def looks_like_date(cell: str) -> bool:
-    is_number = any(not isnan(to_number(cell, mark)) for mark in ".,")
-    return not is_number and re.search(r"\d:\d\d|\d[-/. ]\w{1,9}[-/. ]\d", cell) is not None
+    """A bad date too, so that it is reported as one."""
+    return not is_number(cell) and re.search(r"\d:\d\d|\d[-/. ]\w{1,9}[-/. ]\d", cell) is not None
+
+
+def _stamp(cell: str) -> re.Match[str] | None:
+    return _STAMP.fullmatch(_DOTTED_TIME.sub(r" \1:\2:\3", cell) if "_" in cell else cell)
 
 
 @lru_cache(maxsize=4096)
@@ -55,7 +59,7 @@ def to_date(cell: str, order: DateOrder) -> datetime | None:
     try:
         return datetime.fromisoformat(cell)
     except ValueError:
-        stamp = _STAMP.fullmatch(cell)
+        stamp = _stamp(cell)
     if not stamp or not (day := _day(stamp["day"] + (stamp["year"] or ""), order)):
         return None
     hour = int(stamp["hour"] or 0)
@@ -68,13 +72,17 @@ def to_date(cell: str, order: DateOrder) -> datetime | None:
         return None
 
 
+def is_date(cell: str) -> bool:
+    return any(to_date(cell, order) for order in get_args(DateOrder))
+
+
 def date_order(cells: Iterable[str]) -> DateOrder | None:
     """The order of day, month and year in a column, or None if two orders fit it and give different intervals."""
     orders: list[DateOrder] = list(get_args(DateOrder))
     seen: set[str] = set()
     bad: set[str] = set()
     for cell in cells:
-        stamp = _STAMP.fullmatch(cell.strip())
+        stamp = _stamp(cell.strip())
         if not stamp or stamp["day"] in seen or stamp["year"]:  # with the year last, the month is a word
             continue
         if fitting := [order for order in orders if _day(stamp["day"], order)]:

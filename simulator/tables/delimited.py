@@ -8,6 +8,8 @@ from operator import itemgetter
 from pathlib import Path
 
 from simulator.errors import InputError
+from simulator.tables.dates import is_date
+from simulator.tables.numbers import is_number
 from simulator.tables.rows import MAX_COLUMNS, MAX_LINE_CHARACTERS, Layouts, Rows, blocks, column_key, fits, open_text
 
 MAX_TITLE_LINES = 100
@@ -74,22 +76,42 @@ def _line_numbers(start: int, rows: list[list[str]]) -> list[int]:
 
 
 def _find_header(path: Path, layouts: Layouts) -> tuple[int, str, list[str]]:
-    """The header's line, separator and names: the first line that fits a layout, or else the wordiest."""
+    """The header's line, separator and names: the first line that fits a layout, or else the wordiest.
+
+    If a row of numbers comes before any line with as many cells, there is no header, and columns go by their places.
+    """
     wordiest: tuple[int, str, list[str]] = (0, ",", [])
+    bare: tuple[int, str, list[str]] | None = None
     with open_text(path) as file:
         top = islice(chain.from_iterable(block for _, block in blocks(file, path)), MAX_TITLE_LINES + 1)
         for number, line in enumerate(top, 1):
+            if not bare and (row := _bare_row(line)):
+                places = [str(place + 1) for place in range(row[1])]
+                if len(wordiest[2]) < len(places) or fits(places, layouts):
+                    bare = number - 1, row[0], places
             for separator in _SEPARATORS:
                 if line.count(separator) >= MAX_COLUMNS:
                     raise InputError(f"{path}, line {number}: has more than the limit of {MAX_COLUMNS:,} columns.")
                 names = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
                 while names and not names[-1].strip():
                     names.pop()
-                if names and fits(names, layouts):
+                if _words(names)[0] and fits(names, layouts):
                     return number, separator, names
                 if _words(names) > _words(wordiest[2]):
                     wordiest = number, separator, names
-    return wordiest
+    return bare or wordiest
+
+
+def _bare_row(line: str) -> tuple[str, int] | None:
+    """The separator and the number of cells, if the line is several numbers or dates and nothing else."""
+    for separator in "\t;| ,":
+        cells = [
+            cell.strip() for cell in next(csv.reader([line[:1000].strip()], delimiter=separator, skipinitialspace=True))
+        ]
+        cells = cells[:-1] if cells and not cells[-1] else cells
+        if len(cells) > 1 and all(is_number(cell) or (separator != " " and is_date(cell)) for cell in cells):
+            return separator, len(cells)
+    return None
 
 
 def _words(cells: list[str]) -> tuple[int, bool]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from math import nan
+from math import isnan, nan
 
 _GAPS = " \u00a0\u202f'\u2019"
 _PLAIN_SIGNS = str.maketrans("\u2212\uff0d\uff0e\uff0c\uff05", "--.,%")  # a true minus, and East Asian full widths
@@ -27,6 +27,10 @@ def to_number(cell: str, mark: str) -> float:
         return float(cell.replace(mark, "."))
     except ValueError:
         return nan
+
+
+def is_number(cell: str) -> bool:
+    return any(not isnan(to_number(cell, mark)) for mark in ".,")
 
 
 def decimal_mark(cells: Iterable[str], separator: str, whole: bool) -> str | None:

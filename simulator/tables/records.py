@@ -6,7 +6,7 @@ from ast import literal_eval
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, count, islice
 from operator import itemgetter, methodcaller
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from simulator.tables.rows import (
     Rows,
     blocks,
     column_key,
+    column_keys,
     fits,
     open_text,
 )
@@ -36,7 +37,9 @@ _SLIPS = (
 )
 _NOT_BLANK = re.compile(r"\S")
 
-Unpack = Callable[[dict[str, Any], int], Iterable[dict[str, Any]]]  # the rows in a record, given its line or place
+Record = dict[str, Any]
+# The rows in a record, given its place from 0, or None if it is a row itself. Raises TypeError for a wrong shape.
+Unpack = Callable[[Record, int], list[Record] | None]
 
 
 def is_json(path: Path) -> bool:
@@ -53,7 +56,7 @@ class Pruner:
     """
 
     def __init__(self, wanted: Iterable[str], above: str = "") -> None:
-        self._wanted, self._above = set(map(column_key, wanted)), above
+        self._wanted, self._above = {key for column in wanted for key in column_keys(column)}, above
         self._kept: list[tuple[str, str, Pruner | None]] = []  # a key, its dotted name, and what prunes within it
         self._known: set[str] = set()
 
@@ -80,18 +83,31 @@ class Pruner:
                 self._known.add(key)
 
 
-def json_rows(path: Path, layouts: Layouts, unpack: Unpack) -> Iterator[Rows]:
+def json_rows(path: Path, layouts: Layouts, unpack: Unpack | None, prune: Callable[[Record], Record]) -> Iterator[Rows]:
+    places = count()
+
+    def unpacked(record: Any, place: int, where: str) -> list[Record] | None:
+        if not isinstance(record, dict):
+            raise InputError(f"{path}, {where}: should be a JSON object, not {record!r:.40}.")
+        try:
+            return unpack(record, place) if unpack else None
+        except TypeError as error:
+            raise InputError(f"{path}, {where}: {error}.") from None
+
     def rows(records: Iterable[Any], numbers: Sequence[int], counted_in: str) -> Rows:
-        found, places = list[Any](), list[int]()
+        found, found_at = list[Record](), list[int]()
         for number, record in zip(numbers, records, strict=True):
-            if not isinstance(record, dict):
-                raise InputError(f"{path}, {counted_in} {number}: should be a JSON object, not {record!r:.40}.")
-            try:
-                found += unpack(record, number)
-            except TypeError as error:
-                raise InputError(f"{path}, {counted_in} {number}: {error}.") from None
-            places += [number] * (len(found) - len(places))
-        return Rows(object_columns(found, path), found, places, counted_in)
+            inner = unpacked(record, next(places), f"{counted_in} {number}")
+            found += map(prune, [record] if inner is None else inner)
+            found_at += [number] * (len(found) - len(found_at))
+        return Rows(object_columns(found, path), found, found_at, counted_in)
+
+    def whole(data: Any) -> Rows:
+        if isinstance(data, dict) and (inner := unpacked(data, 0, "record 1")) is not None:
+            inner = list(map(prune, inner))
+            return Rows(object_columns(inner, path), inner, range(1, len(inner) + 1), "record")
+        found = _document(data, path, layouts)
+        return found if isinstance(found, Rows) else rows(found, range(1, len(found) + 1), "record")
 
     with open_text(path) as file:
         start = file.read(MAX_LINE_CHARACTERS)
@@ -104,8 +120,7 @@ def json_rows(path: Path, layouts: Layouts, unpack: Unpack) -> Iterator[Rows]:
                     f"{path}: is past the limit of {MAX_JSON_CHARACTERS:,} characters for one JSON document. "
                     "Save it as JSON Lines, with an object on each line."
                 )
-            found = _document(_values(text, path), path, layouts)
-            yield found if isinstance(found, Rows) else rows(found, range(1, len(found) + 1), "record")
+            yield whole(_values(text, path))
             return
         del start
         file.seek(0)
@@ -166,10 +181,14 @@ def _document(data: Any, path: Path, layouts: Layouts) -> Rows | list[Any]:
             data = wrapped[0]
         return data if isinstance(data, list) else [data]
 
-    lengths = {name: len(cells) for name, cells in lists.items() if column_key(name) in map(column_key, layout)}
+    lengths = {
+        name: len(cells)
+        for name, cells in lists.items()
+        if any(column_key(name) in column_keys(each) for each in layout)
+    }
     length = max(lengths.values())
     if min(lengths.values()) < length:
-        found = ", ".join(f"{name} has {count:,}" for name, count in lengths.items())
+        found = ", ".join(f"{name} has {size:,}" for name, size in lengths.items())
         raise InputError(f"{path}: its lists should be equally long, but {found}.")
     lists = {name: cells for name, cells in lists.items() if len(cells) == length}
     columns: list[Column] = [(name, itemgetter(at)) for at, name in enumerate(lists)]

@@ -37,9 +37,15 @@ def column_key(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
+@lru_cache(maxsize=4096)
+def column_keys(column: str) -> tuple[str, ...]:
+    """Those that `a|b` stands for. The first is of the whole, since a file's own name may have a bar in it."""
+    return tuple(dict.fromkeys(map(column_key, [column, *column.split("|")])))
+
+
 def fits(names: Iterable[str], layouts: Layouts) -> bool:
     keys = set(map(column_key, names))
-    return any(keys.issuperset(map(column_key, layout)) for layout in layouts)
+    return any(all(not keys.isdisjoint(column_keys(column)) for column in layout) for layout in layouts)
 
 
 def magic(path: Path) -> bytes:

@@ -119,7 +119,7 @@ def describe_info(info: Mapping[str, Any]) -> str:
     """`trace_info` as plain text."""
     unit = info["time_unit"]
     times = (
-        "none; a run takes the scenario's arrivals"
+        "none; a run takes the benchmark's load, or else the scenario's arrivals"
         if unit is None
         else "dates"
         if unit == "date"

@@ -3,18 +3,15 @@
 import re
 from dataclasses import dataclass
 from difflib import get_close_matches
-from itertools import product
 
-from simulator.errors import InputError, suggest
-from simulator.scenario.workload import TimeUnit, TraceSettings
+from simulator.errors import InputError
+from simulator.scenario.workload import TraceSettings
 from simulator.tables import InputTable, column_key
+from simulator.tables.mapping import SECONDS_IN, TimeUnit, check_stated, unit_in_name
+from simulator.tables.rows import column_keys
 from simulator.workload.formats import DURATIONS, LOGS, NATIVE_OPTIONAL, REQUIRED, STAMPS, TRACES, Format
 
-SECONDS_IN: dict[TimeUnit, float] = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "min": 60, "h": 3600, "d": 86400}
-_UNIT_WORDS: dict[TimeUnit, str] = {
-    "ns": "ns|nanos|nanoseconds", "us": "us|µs|μs|micros|microseconds", "ms": "ms|msec|millis|milliseconds",
-    "s": "s|sec|secs|seconds",
-}  # fmt: skip
+KEYS_IN = "workload.trace"
 _TIME_LIKE = re.compile(r"time|arr?iv|date|stamp|start|creat|^ts|^t$|^t(s|ms)$|^when$|^sec|^sent|^receiv|^end|^finish")
 
 
@@ -36,7 +33,7 @@ class TraceLayout:
 
 
 def _mapping(settings: TraceSettings) -> dict[str, str]:
-    mapping = settings.columns.model_dump(by_alias=True, exclude_none=True) if settings.columns else {}
+    mapping = dict(settings.mapping(KEYS_IN).columns)
     return mapping | ({"arrival_s": ""} if mapping.get("completion_s") else {})
 
 
@@ -47,23 +44,22 @@ def _required(form: Format, mapping: dict[str, str]) -> dict[str, str]:
 def header_layouts(settings: TraceSettings) -> list[list[str]]:
     """The sets of columns that mark a line as the header: any trace's two lengths, or a log's marks."""
     lengths = [list(_required(form, _mapping(settings)).values())[1:] for form in TRACES]
-    return lengths + [list(marks) for form in LOGS for marks in product(*(mark.split("|") for mark in form.marks))]
+    return lengths + [list(form.marks) for form in LOGS]
 
 
 def find_layout(header: InputTable, settings: TraceSettings) -> TraceLayout:
     mapping = _mapping(settings)
-    for ours, theirs in mapping.items():
-        if theirs and not header.has(theirs) and not ("." in theirs and header.has(theirs.partition(".")[0])):
-            hint = suggest(theirs, header.names[:50]) if header.names else header.found()
-            raise InputError(f"{header.path}: workload.trace.columns.{ours}: there is no column '{theirs}'. {hint}")
+    check_stated(header, mapping, KEYS_IN)
     form, columns = _find_format(header, mapping)
-    custom = any(column_key(columns[ours]) != column_key(theirs) for ours, theirs in _lengths(form))
-    optional = {ours: _present(header, theirs) for ours, theirs in form.optional.items()}
+    custom = any(column_key(columns[ours]) not in column_keys(theirs) for ours, theirs in _lengths(form))
+    # A column under our own name is read in any format that lacks its own. But LiteLLM's `user` owns the key.
+    native = {ours for ours in NATIVE_OPTIONAL if header.has(ours)} - {"user"}
+    optional = {ours: theirs for ours, theirs in form.optional.items() if header.has(theirs) or ours not in native}
     for stamp, duration in STAMPS.items():
         if duration in mapping or "completion_s" in mapping:
             optional.pop(stamp, None)
     if custom and not form.is_log:
-        optional["model"] = "model"
+        optional |= {"model": "model", "replica": "replica"}
     columns = {name: name for name in NATIVE_OPTIONAL} | optional | columns | mapping
     columns = {ours: theirs for ours, theirs in columns.items() if theirs}
     if "completion_s" in columns and not header.has(columns.get("measured_latency_s", "?")):
@@ -74,8 +70,8 @@ def find_layout(header: InputTable, settings: TraceSettings) -> TraceLayout:
 
     notes = [] if form.is_log else _near_misses(header, columns)
     time = mapping.get("completion_s") or mapping.get("arrival_s")
-    own_time = time is not None and column_key(time) not in ("", column_key(form.required[0]))
-    unit = settings.time_unit or (_unit_in_name(time) if time and own_time else form.unit)
+    own_time = time is not None and column_key(time) not in ("", *column_keys(form.required[0]))
+    unit = settings.time_unit or (unit_in_name(time) if time and own_time else form.unit)
     if form.doubt and not settings.time_unit and not own_time and "arrival_s" in columns:
         notes.append(
             f"The trace has {form.doubt}. Its times were read as {unit}; workload.trace.time_unit changes that."
@@ -87,15 +83,6 @@ def find_layout(header: InputTable, settings: TraceSettings) -> TraceLayout:
     return TraceLayout("custom" if custom or own_time else form.name, form, columns, unit, durations, tuple(notes))
 
 
-def _present(header: InputTable, names: str) -> str:
-    """Of `a|b`, the one that the file has, or else the first."""
-    return next(filter(header.has, names.split("|")), names.partition("|")[0])
-
-
-def _is_marked(header: InputTable, form: Format) -> bool:
-    return all(header.has(_present(header, mark)) for mark in form.marks)
-
-
 def _lengths(form: Format) -> list[tuple[str, str]]:
     return list(zip(REQUIRED[1:], form.required[1:], strict=True))
 
@@ -104,9 +91,9 @@ def _find_format(header: InputTable, mapping: dict[str, str]) -> tuple[Format, d
     """The first format that the header fits, with times or else without, and its required columns."""
     if not all(ours in mapping for ours in REQUIRED) and not header.has(*REQUIRED):
         for form in LOGS:
-            if _is_marked(header, form) and all(mapping.get(ours, "?") for ours in REQUIRED[1:]):
+            if header.has(*form.marks) and all(mapping.get(ours, "?") for ours in REQUIRED[1:]):
                 return form, _required(form, mapping)
-    fitting = [(form, _required(form, mapping)) for form in TRACES if _is_marked(header, form)]
+    fitting = [(form, _required(form, mapping)) for form in TRACES if header.has(*form.marks)]
     fitting = [pair for pair in fitting if header.has(pair[1]["input_tokens"], pair[1]["output_tokens"])]
     if not all(mapping.get(ours, "?") for ours in REQUIRED[1:]) or not fitting:
         raise InputError(_unknown(header))
@@ -132,7 +119,10 @@ def _unknown(header: InputTable) -> str:
     if not header.names:
         return f"{header.path}: is empty. A trace needs a header, such as {','.join(REQUIRED)}, and a row a request."
     if header.has("total_input_tokens", "completed"):
-        return f"{header.path}: has vLLM's totals but not its requests. Run vllm bench serve with --save-detailed."
+        return (
+            f"{header.path}: has a benchmark's totals but not its requests. Run vLLM's with --save-detailed, or "
+            "SGLang's with --output-details."
+        )
     if header.has("request_latency.avg") or header.has("request_count.avg"):
         return f"{header.path}: has AIPerf's totals but not its requests. Give the profile_export.jsonl beside it."
     nearest = max(TRACES, key=lambda form: sum(map(header.has, form.required)))
@@ -144,23 +134,16 @@ def _unknown(header: InputTable) -> str:
     )
 
 
-def _unit_in_name(name: str) -> TimeUnit | None:
-    """The unit at the end of a name such as `latency_ms`, `latencyMs` or `Latency (ms)`."""
-    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    return next((unit for unit, spelt in _UNIT_WORDS.items() if words and re.fullmatch(spelt, words[-1])), None)
-
-
 def _duration_unit(header: InputTable, name: str, settings: TraceSettings, notes: list[str]) -> TimeUnit:
-    if unit := settings.duration_unit or _unit_in_name(name):
+    if unit := settings.duration_unit or unit_in_name(name):
         return unit
     if not settings.time_unit:
-        raise InputError(f"{header.path}: the unit of '{name}' is not known. {set_unit('duration_unit')}")
+        raise InputError(
+            f"{header.path}: the unit of '{name}' is not known. "
+            f"Set workload.trace.duration_unit to one of {', '.join(SECONDS_IN)}."
+        )
     notes.append(f"The trace's {name} was read in its time_unit; workload.trace.duration_unit changes that.")
     return settings.time_unit
-
-
-def set_unit(key: str) -> str:
-    return f"Set workload.trace.{key} to one of {', '.join(SECONDS_IN)}."
 
 
 def _near_misses(header: InputTable, columns: dict[str, str]) -> list[str]:

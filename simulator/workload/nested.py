@@ -1,94 +1,144 @@
 """JSON records that each hold several requests, as rows."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
-Record = dict[str, Any]
+from simulator.tables import column_key
+from simulator.tables.records import Record
+from simulator.workload.formats import LOAD
 
-# Older names of OpenTelemetry's attributes, and those of vLLM, SGLang and OpenInference.
-_ATTRIBUTES = {
-    "gen_ai.usage.input_tokens": ("gen_ai.usage.prompt_tokens", "llm.token_count.prompt"),
-    "gen_ai.usage.output_tokens": ("gen_ai.usage.completion_tokens", "llm.token_count.completion"),
-    "gen_ai.usage.cache_read.input_tokens": ("gen_ai.usage.cached_tokens",),
-    "gen_ai.response.time_to_first_chunk": ("gen_ai.latency.time_to_first_token",),
-    "gen_ai.request.model": ("gen_ai.response.model", "llm.model_name"),
-    "gen_ai.operation.name": ("openinference.span.kind",),
-}
-
-
-def unpack(record: Record, number: int) -> list[Record]:
-    """The rows in the record at this line or place. Raises TypeError if a known kind has the wrong shape."""
-    if "resourceSpans" in record:
-        return list(_spans(record))
-    if "benchmarks" in record and isinstance(record["benchmarks"], list):
-        return list(_benchmarks(record))
-    if record.get("sub_requests") is not None:
-        return list(_turns(record, number))
-    if "context" in record and "attributes" in record and "span_id" in _object(record, "context"):
-        return [_console_span(record)]
-    return [record]
+# What the collector, Tempo, Jaeger and others wrap spans in, and Langfuse and LiteLLM their pages of calls.
+_WRAPPERS = (
+    "data", "result", "trace", "traces", "batches", "resourcespans", "scopespans", "instrumentationlibraryspans",
+    "spans", "observations",
+)  # fmt: skip
+_STARTS = frozenset(("starttimeunixnano", "starttime"))
+_CALL_IDS = frozenset(("starttimeunixnano", "spanid", "context", "traceid", "requestid"))
+_BENCHMARK_LISTS = ("start_times", "input_lens", "output_lens", "ttfts", "itls", "latencies", "cached_tokens")
+_CLUES = frozenset((*_WRAPPERS, "benchmarks", "subrequests", "inputlens", "attributes", "tags"))
+_DEEPEST = 8  # wrappers within one another
 
 
-def _objects(record: Record, key: str) -> list[Record]:
-    found = record.get(key) or []
+def unpack(record: Record, place: int) -> list[Record] | None:
+    """The rows in the record at this place in its file, or None if it is a row as it stands."""
+    if not _may_hold_rows(tuple(record)):
+        return None
+    fields = _by_key(record)
+    if isinstance(fields.get("benchmarks"), list):
+        return list(_guidellm_requests(fields))
+    if isinstance(fields.get("inputlens"), list):
+        return _benchmark_requests(record, place)
+    if fields.get("subrequests") is not None:
+        return list(_turns(record, place))
+    calls = list(_calls(record, {}, _DEEPEST))
+    return calls if calls or "resourcespans" in fields else None
+
+
+@lru_cache(maxsize=256)
+def _may_hold_rows(keys: tuple[str, ...]) -> bool:
+    return not _CLUES.isdisjoint(map(column_key, keys))
+
+
+def _by_key(value: Any) -> Record:
+    """An object's values, whatever the letter case and punctuation of its keys. Empty if it is not an object."""
+    return {column_key(key): item for key, item in value.items()} if isinstance(value, dict) else {}
+
+
+def _objects(fields: Record, name: str) -> list[Record]:
+    found = fields.get(column_key(name)) or []
     if not isinstance(found, list) or not all(isinstance(item, dict) for item in found):
-        raise TypeError(f"{key} should be a list of objects")
+        raise TypeError(f"{name} should be a list of objects")
     return found
 
 
-def _object(record: Record, key: str) -> Record:
-    return found if isinstance(found := record.get(key), dict) else {}
-
-
-def _turns(session: Record, number: int) -> Iterator[Record]:
+def _turns(session: Record, place: int) -> Iterator[Record]:
     """LLMServingSim's agent sessions. A call's `tool_duration_ns` is the wait after it."""
-    shared = {key: value for key, value in session.items() if key not in ("sub_requests", "arrival_time_ns")}
-    shared["session_id"] = f"record {number}"
-    start = {"arrival_time_ns": session.get("arrival_time_ns")}
-    for call in _objects(session, "sub_requests"):
-        yield shared | call | start
-        start = {"previous tool_duration_ns": call.get("tool_duration_ns")}
+    own = ("subrequests", "arrivaltimens", "sessionid")
+    shared = {key: value for key, value in session.items() if column_key(key) not in own}
+    start = {"arrival_time_ns": _by_key(session).get("arrivaltimens")}
+    for call in _objects(_by_key(session), "sub_requests"):
+        yield shared | call | start | {"session_id": f"record {place}"}
+        start = {"previous tool_duration_ns": _by_key(call).get("tooldurationns")}
 
 
-def _benchmarks(report: Record) -> Iterator[Record]:
-    """GuideLLM's report, which may keep only a sample of each benchmark's requests."""
-    for place, benchmark in enumerate(_objects(report, "benchmarks")):
-        requests = _object(benchmark, "requests")
-        totals = _object(_object(benchmark, "metrics"), "request_totals") or _object(benchmark, "request_totals")
-        made = totals.get("successful")
-        sampled = isinstance(made, int) and made > len(_objects(requests, "successful"))
+def _guidellm_requests(report: Record) -> Iterator[Record]:
+    """A report may keep only a sample of each benchmark's requests, or none."""
+    for place, benchmark in enumerate(map(_by_key, _objects(report, "benchmarks"))):
+        requests = _by_key(benchmark.get("requests"))
+        totals = _by_key(_by_key(benchmark.get("metrics")).get("requesttotals") or benchmark.get("requesttotals"))
+        made, kept = totals.get("successful"), len(_objects(requests, "successful"))
+        shared = {"benchmark": place} | ({"sample_of": made} if isinstance(made, int) and made > kept else {})
         for status in ("successful", "errored", "incomplete"):
             for request in _objects(requests, status):
                 row = {"request_start_time": request.get("start_time"), "request_latency": None} | request
-                yield row | {"benchmark": place, "status": status} | ({"sample_of": made} if sampled else {})
+                yield row | shared | {"status": status}
+        if made and not kept:
+            yield {"request_start_time": None, "request_latency": None, "benchmark": place, "status": "not kept"}
 
 
-def _spans(export: Record) -> Iterator[Record]:
-    """OTLP's JSON, as the collector's file exporter writes it."""
-    for resource in _objects(export, "resourceSpans"):
-        shared = _attributes(_object(resource, "resource"))
-        for scope in _objects(resource, "scopeSpans"):
-            for span in _objects(scope, "spans"):
-                own = {key: span.get(key) for key in ("name", "startTimeUnixNano", "endTimeUnixNano")}
-                yield _renamed(shared | _attributes(span)) | own | {"status.code": _object(span, "status").get("code")}
+def _benchmark_requests(run: Record, place: int) -> list[Record]:
+    """One run of vLLM's or SGLang's benchmark, which has a list for each column. Both may append runs to a file."""
+    fields = _by_key(run)
+    count = len(fields["inputlens"])
+    for name in _BENCHMARK_LISTS:
+        if isinstance(cells := fields.get(column_key(name)), list) and len(cells) != count:
+            raise TypeError(f"its lists should be equally long, but input_lens has {count:,} and {name} {len(cells):,}")
+    lists = {name: cells for name, cells in run.items() if isinstance(cells, list) and len(cells) == count}
+    shared = {"benchmark": place} | {name: fields[key] for name in LOAD if (key := column_key(name)) in fields}
+    return [shared | dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
 
 
-def _attributes(holder: Record) -> Record:
-    """A value is wrapped in an object whose one key is its type."""
-    values = {str(pair.get("key")): _object(pair, "value").values() for pair in _objects(holder, "attributes")}
-    return {key: value for key, wrapped in values.items() for value in wrapped if not isinstance(value, dict)}
+def _calls(record: Record, shared: Record, depth: int) -> Iterator[Record]:
+    """The spans or calls in any wrapper. `shared` holds the attributes of the resource that they came from."""
+    fields = _by_key(record)
+    if resource := fields.get("resource"):
+        shared = shared | _attributes(_by_key(resource).get("attributes", resource))
+    if "processes" in fields:
+        shared = shared | {"processes": fields["processes"]}
+    found: list[Record] = []
+    for wrapper in _WRAPPERS if depth else ():
+        inner = fields.get(wrapper)
+        for item in inner if isinstance(inner, list) else [inner]:
+            found += _calls(item, shared, depth - 1) if isinstance(item, dict) else ()
+    if found or _STARTS.isdisjoint(fields) or _CALL_IDS.isdisjoint(fields):
+        yield from found
+    else:
+        yield _span(record, fields, shared)
 
 
-def _console_span(span: Record) -> Record:
-    """As the console exporter of OpenTelemetry's Python SDK prints it."""
-    attributes = _object(_object(span, "resource"), "attributes") | _object(span, "attributes")
-    own = {key: span.get(key) for key in ("name", "context", "start_time", "end_time")}
-    return _renamed(attributes) | own | {"status.code": _object(span, "status").get("status_code")}
+def _span(span: Record, fields: Record, shared: Record) -> Record:
+    """Its own fields, with its attributes beside them. Jaeger calls those tags, and a resource a process."""
+    processes = shared.get("processes")
+    process = _by_key(
+        fields.get("process") or (isinstance(processes, dict) and processes.get(str(fields.get("processid"))))
+    )
+    attributes = shared | _attributes(process.get("tags")) | _attributes(fields.get("attributes") or fields.get("tags"))
+    attributes.pop("processes", None)
+    if "servicename" in process:
+        attributes["service.name"] = process["servicename"]
+    if isinstance(references := fields.get("references"), list) and references:
+        attributes["parent_span_id"] = _by_key(references[0]).get("spanid")
+    if "server.address" in attributes and "server.port" in attributes:
+        attributes["server.address and port"] = f"{attributes['server.address']}:{attributes['server.port']}"
+    if isinstance(fields.get("status"), dict):
+        status = _by_key(fields["status"])
+        span = {key: value for key, value in span.items() if column_key(key) != "status"}
+        span["status.code"] = status.get("code", status.get("statuscode"))
+    lifted = ("attributes", "resource", "process", "events", "logs", "links", "references", "tags")
+    own = {key: value for key, value in span.items() if column_key(key) not in lifted}
+    taken = {column_key(key) for key, value in own.items() if value}
+    return own | {key: value for key, value in attributes.items() if column_key(key) not in taken}
 
 
-def _renamed(attributes: Record) -> Record:
-    for name, others in _ATTRIBUTES.items():
-        for other in others:
-            if other in attributes:
-                attributes.setdefault(name, attributes.pop(other))
+def _attributes(given: Any) -> Record:
+    """An object, or a list of keys and values. OTLP wraps each value in an object whose one key is its type."""
+    if not isinstance(given, list):
+        return given if isinstance(given, dict) else {}
+    attributes = {}
+    for pair in map(_by_key, given):
+        value = pair.get("value")
+        value = next(iter(value.values()), None) if isinstance(value, dict) else value
+        if "key" in pair and not isinstance(value, dict):
+            attributes[str(pair["key"])] = value
     return attributes

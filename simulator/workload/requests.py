@@ -20,7 +20,8 @@ from simulator.workload.labels import assign_classes, assign_users
 from simulator.workload.scan import Columns
 from simulator.workload.size import check_expected_requests, check_windows
 from simulator.workload.surges import surges, with_surges
-from simulator.workload.trace import read_trace, without_measured
+from simulator.workload.trace import read_trace
+from simulator.workload.untimed import without_measured
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,20 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
-from simulator.errors import InputError
 from simulator.request import Floats
 from simulator.scenario.limits import MAX_ATTACHMENT_BYTES, MAX_CLASSES, MAX_SECONDS, MAX_TOKENS, MAX_USERS
 from simulator.scenario.workload import TraceSettings
 from simulator.tables import InputTable, TableFile, column_key
+from simulator.tables.mapping import SECONDS_IN
 from simulator.tables.records import Pruner
-from simulator.workload.formats import DURATIONS, STAMPS
-from simulator.workload.layout import SECONDS_IN, find_layout, header_layouts
+from simulator.tables.rows import column_keys
+from simulator.workload.formats import DURATIONS, LOAD, NO_CALL, STAMPS
+from simulator.workload.layout import KEYS_IN, find_layout, header_layouts
 from simulator.workload.nested import unpack
 from simulator.workload.prefixes import Prefixes
 from simulator.workload.selection import NO_OUTPUT, Selection
+from simulator.workload.spans import SpanId, SpanTree
 from simulator.workload.times import UNKNOWN, Restarts, TraceClock
 from simulator.workload.turns import Columns as Columns
 from simulator.workload.turns import Turns
+from simulator.workload.usage import Usage
 
 LABELS = {"class": MAX_CLASSES, "user": MAX_USERS}  # the most names in each
 TEXTS = (*LABELS, "session", "chat", "parent_chat")
@@ -41,86 +44,79 @@ class Scan:
 
     def __init__(self, path: Path, settings: TraceSettings, prefixes: bool = True) -> None:
         self._settings, self._keeps_prefixes = settings, prefixes
-        self.file = TableFile(
-            path,
-            header_layouts(settings),
-            settings.decimal,
-            settings.date_order,
-            "workload.trace",
-            unpack,
-        )
-        self._tables: Iterator[InputTable] | None = iter(self.file)
-        self._header = next(self._tables)
+        self.file = TableFile(path, header_layouts(settings), settings.decimal, settings.date_order, KEYS_IN, unpack)
+        self._unread_tables: Iterator[InputTable] | None = iter(self.file)
+        self._header = next(self._unread_tables)
         self.layout = layout = find_layout(self._header, settings)
+        self.has_load = "request_rate" in layout.columns and self._header.has("|".join(LOAD))
         self.clock = TraceClock(layout, unit_is_stated=bool(settings.time_unit))
+        self.read: dict[str, str] = {}  # the file's columns, by our names
         self._prefixes = Prefixes(layout.columns.get("hash_ids", ""), layout.format.block_tokens, settings.block_tokens)
-        self._present: set[str] = set()  # of our columns
+        self._spans: SpanTree | None = None
         self._begin()
         self._wanted = [*layout.columns.values(), *self.selection.columns]
         self._wanted += [layout.columns[ours].partition(".")[0] for ours in layout.format.parts]
+        self.file.prune = Pruner(self._wanted)
 
     def _begin(self) -> None:
-        self.selection = Selection(self.layout, self._settings.where or {})
+        self.selection, self._usage = Selection(self.layout, self._settings.where or {}), Usage(self.layout)
         self._turns, self._restarts = Turns(self.layout, self._settings.prompts), Restarts()
 
     @property
-    def read(self) -> dict[str, str]:
-        """The file's columns, by our names."""
-        return {ours: theirs for ours, theirs in self.layout.columns.items() if ours in self._present}
-
-    @property
     def unread(self) -> list[str]:
-        read = set(map(column_key, self._wanted))
+        read = {key for column in self._wanted for key in column_keys(column)}
         parts = re.compile("|".join(self.layout.format.parts.values()))
         return [
             name for name in self._header.names if (key := column_key(name)) not in read and not parts.fullmatch(key)
         ]
 
     def notes(self) -> list[str]:
-        notes = [
-            *self.layout.notes,
-            *self._restarts.notes(),
-            *self.selection.notes(),
-            *self._prefixes.notes,
-            *self._turns.notes(),
-        ]
-        if "images" in self._present:
+        notes = [*self.layout.notes, *self._restarts.notes(), *self.selection.notes(), *self._usage.notes()]
+        notes += [*self._prefixes.notes, *self._turns.notes()]
+        if "images" in self.read:
             size = self._settings.image_bytes
             notes.append(f"Each image is assumed to be {size:,} bytes; see workload.trace.image_bytes.")
         return notes
 
     def __iter__(self) -> Iterator[Columns]:
-        tables = chain([self._header], self._tables) if self._tables else iter(self.file)
-        self._tables = None
-        self._begin()
-        self.file.prune = Pruner(self._wanted)
-        for table in filter(len, tables):
-            first = table.cells(self.layout.columns["output_tokens"])[0] if self.layout.name == "vllm-bench" else ""
-            if first.startswith("["):
-                raise InputError(f"{table.path}: holds several benchmark runs, one on each line. Keep one to a file.")
-            table = self.selection.of(table.opened(self._wanted))
-            outputs = self._tokens(table, "output_tokens", 0)
-            # The other cells of a request that failed need not make sense.
-            table, outputs = self.selection.without(table, outputs == 0, NO_OUTPUT), outputs[outputs > 0]
-            inputs = self._tokens(table, "input_tokens", 1)
-            table = self.selection.without(table, inputs == 0, "with no count of input tokens")
+        if not self._spans and self.layout.time and self._header.has(self.layout.columns.get("span", "?")):
+            self._spans = self._span_tree()
+        seen = set[tuple[SpanId, str]]()
+        for table in self._tables():
+            table = self.selection.of(table)
+            if self._spans:
+                table = self.selection.without(table, self._spans.repeats(table, seen), "which repeat another's call")
+            table, columns = self._requests(table)
             if len(table):
                 self.selection.note_groups(table)
-                yield self._columns(table, inputs[inputs > 0], outputs[inputs > 0])
+                yield columns
 
-    def _tokens(self, table: InputTable, ours: str, least: int) -> Floats:
-        """A log may lack a count, which gives 0."""
-        name, form = self.layout.columns[ours], self.layout.format
-        if not form.is_log:
-            return table.numbers(name, low=least, high=MAX_TOKENS, whole=True)
-        is_part = ours in form.parts and name in form.required
-        names = (
-            [part for part in table.names if re.fullmatch(form.parts[ours], column_key(part))] if is_part else [name]
-        )
-        parts = [table.numbers(part, low=0, high=MAX_TOKENS, whole=True, missing=[""]) for part in names]
-        tokens: Floats = np.nansum([np.zeros(len(table)), *parts], axis=0)
-        table.require(tokens <= MAX_TOKENS, name, f"at most {MAX_TOKENS:,} with its other parts")
-        return tokens
+    def _tables(self) -> Iterator[InputTable]:
+        """Begins a pass over the file."""
+        tables = chain([self._header], self._unread_tables) if self._unread_tables else iter(self.file)
+        self._unread_tables = None
+        self._begin()
+        return (table.opened(self._wanted) for table in filter(len, tables))
+
+    def _span_tree(self) -> SpanTree:
+        """A call that failed or met a gateway's cache counts here, since the spans above it repeat it all the same."""
+        spans = SpanTree(self.layout.columns)
+        for table in self._tables():
+            spans.add_spans(table)
+            calls, columns = self._requests(self.selection.of(table, only=NO_CALL))
+            if len(calls):
+                spans.add_calls(calls, columns)
+        spans.close()
+        return spans
+
+    def _requests(self, table: InputTable) -> tuple[InputTable, Columns]:
+        """The rows that have both lengths, and their columns."""
+        outputs = self._usage.tokens(table, "output_tokens")
+        # The other cells of a request that failed need not make sense.
+        table, outputs = self.selection.without(table, outputs == 0, NO_OUTPUT), outputs[outputs > 0]
+        inputs = self._usage.tokens(table, "input_tokens")
+        table = self.selection.without(table, inputs == 0, "with no count of input tokens")
+        return table, self._columns(table, inputs[inputs > 0], outputs[inputs > 0]) if len(table) else {}
 
     def _columns(self, table: InputTable, inputs: Floats, outputs: Floats) -> Columns:
         names = self.layout.columns
@@ -128,11 +124,17 @@ class Scan:
         for ours, theirs in names.items():
             if not table.has(theirs):
                 continue
-            self._present.add(ours)
+            self.read.setdefault(ours, table.first_of(theirs))
             if ours in TEXTS:
                 columns[ours] = np.array(table.identifiers(theirs), dtype=object)
             elif ours in _COUNTS:
-                columns[ours] = table.numbers(theirs, low=0, high=_COUNTS[ours], whole=True, missing=[""])
+                columns[ours] = table.numbers(
+                    theirs,
+                    low=0,
+                    high=_COUNTS[ours],
+                    whole=True,
+                    missing=UNKNOWN if self.layout.format.is_log else [""],
+                )
             elif ours in DURATIONS:
                 per_unit_s = SECONDS_IN[self.layout.duration_units[ours]]
                 missing = UNKNOWN if ours.startswith("measured_") else [""]
@@ -141,6 +143,9 @@ class Scan:
                 )
             elif ours == "acceptance":
                 columns[ours] = table.numbers(theirs, low=0, high=1, missing=[""])
+        if self._spans and not np.isnan(inherited := self._spans.cached_tokens(table)).all():
+            columns["cached_tokens"] = np.fmax(inherited, columns.get("cached_tokens", np.nan))
+        self._usage.reconcile(table, columns)
         # Even where no cache will use them, the first ids tell the format, and in a session whether a prompt is whole.
         if "hash_ids" in names and (self._keeps_prefixes or "session" in columns or self.clock.unit is None):
             columns |= self._prefixes.read(table, inputs, names["block_tokens"])
@@ -153,13 +158,12 @@ class Scan:
     def _derive(self, table: InputTable, columns: Columns) -> None:
         """Checks the columns that bear on one another, and turns those that we have no place for into ours."""
         names = self.layout.columns
-        if "cached_tokens" in columns and self.layout.format.is_log:  # some providers count them apart
-            apart = columns["cached_tokens"] > columns["input_tokens"]
-            columns["input_tokens"][apart] += columns["cached_tokens"][apart].astype(np.int32)
-        for part in ("cached_tokens", "history_tokens"):
-            if part in columns and part in names:
-                fits = ~(columns[part] > columns["input_tokens"])
-                table.require(fits, names[part], f"no more than {names['input_tokens']}, which includes them")
+        if "history_tokens" in columns and "history_tokens" in names:
+            fits = ~(columns["history_tokens"] > columns["input_tokens"])
+            table.require(fits, names["history_tokens"], f"no more than {names['input_tokens']}, which includes them")
+        elif "cached_tokens" in columns and "session" in columns and self.layout.format.counted_by != "trace":
+            # Where the server said what it had cached, a guess at the session's history would only invent more.
+            columns["history_tokens"] = np.where(np.isnan(columns["cached_tokens"]), np.nan, 0)
         if "images" in columns:
             size = columns.pop("images") * self._settings.image_bytes
             if "attachment_bytes" in columns:

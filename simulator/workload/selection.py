@@ -13,7 +13,7 @@ from simulator.errors import InputError, suggest
 from simulator.request import Bools
 from simulator.tables import InputTable
 from simulator.tables.numbers import to_number
-from simulator.workload.formats import GROUPS
+from simulator.workload.formats import GROUPS, LOAD
 from simulator.workload.layout import TraceLayout
 
 NO_OUTPUT = "no output"
@@ -31,8 +31,10 @@ class Selection:
         }
         self._seen: dict[str, dict[str, None]] = {}  # some values of each column that is filtered
         self._names: dict[str, None] = {}  # of the file's columns
-        self._groups: dict[str, dict[str, None]] = {name: {} for name in GROUPS if name in layout.columns}
-        self._sampled = False
+        # Some values of each of the `GROUPS`, among the rows that are kept.
+        self.groups: dict[str, dict[str, None]] = {name: {} for name in GROUPS if name in layout.columns}
+        self.loads: dict[tuple[str, ...], str] = {}  # each value of `LOAD`, and the first benchmark that has it
+        self.sampled = False  # the file has only some of the requests that were sent
         self._retries = 0
         self.filtered = 0
         self.skipped = Counter[str]()  # by reason
@@ -41,7 +43,8 @@ class Selection:
     def columns(self) -> list[str]:
         return [*self._wanted, *(skip.column for skip in self._layout.format.skips)]
 
-    def of(self, table: InputTable) -> InputTable:
+    def of(self, table: InputTable, only: str | None = None) -> InputTable:
+        """The rows that are wanted and not skipped, or with `only`, not skipped for that one reason."""
         for column, values in self._wanted.items():
             self._names |= dict.fromkeys(table.names[: max(200 - len(self._names), 0)])
             if table.has(column):
@@ -51,7 +54,7 @@ class Selection:
             self.filtered += int((~keep).sum())
             table = table.where(keep)
         for column, cells, reason in self._layout.format.skips:
-            if table.has(column) or re.fullmatch(cells, ""):
+            if only in (None, reason) and (table.has(column) or re.fullmatch(cells, "")):
                 table = self.without(table, _matching(table, column, re.compile(cells, re.I | re.S).fullmatch), reason)
         return table
 
@@ -63,11 +66,15 @@ class Selection:
 
     def note_groups(self, table: InputTable) -> None:
         """Takes note of the rows that are kept."""
-        for name, values in self._groups.items():
+        for name, values in self.groups.items():
             _remember(values, table.text(self._layout.columns[name]))
         if (attempts := self._layout.columns.get("attempt")) and table.has(attempts):
             self._retries += int(_matching(table, attempts, re.compile("[1-9].*").match).sum())
-        self._sampled |= "sample_of" in self._layout.columns and any(table.cells(self._layout.columns["sample_of"]))
+        if "request_rate" in (names := self._layout.columns):
+            loads = zip(*(table.text(names.get(name, "")) for name in LOAD), strict=True)
+            for load, benchmark in zip(loads, table.text(names["benchmark"]), strict=True):
+                self.loads.setdefault(load, benchmark)
+        self.sampled |= "sample_of" in self._layout.columns and any(table.cells(self._layout.columns["sample_of"]))
 
     def notes(self) -> list[str]:
         notes = []
@@ -79,19 +86,19 @@ class Selection:
                 notes.append(f"Skipped {rows}, {reason}.")
         if self._wanted:
             notes.append(f"workload.trace.where leaves out {self.filtered:,} of the trace's rows.")
-        for name, values in self._groups.items():
+        for name, values in self.groups.items():
             if len(values) > 1:
-                twice = " A call that two of them logged counts twice." * (name == "service")
+                twice = " A call that two of them logged in separate traces counts twice." * (name == "service")
                 notes.append(
-                    f"The trace has several {name}s ({_listed(values)}), and all are replayed as one load.{twice} "
-                    f'To keep one, set workload.trace.where.{name} = "{min(values):.60}".'
+                    f"The trace has several {name}s ({listed(values)}), and all are replayed as one load.{twice} "
+                    f'To keep one, set workload.trace.where.{name} = "{min(values):.200}".'
                 )
         if self._retries:
             notes.append(
                 f"The trace's retries ({self._retries:,}) are replayed as requests of their own. To leave retrying to "
                 "the scenario's classes, set workload.trace.where.attempt = 0."
             )
-        if self._sampled:
+        if self.sampled:
             notes.append("The report holds only a sample of its requests, so this load is lighter than it was.")
         return notes
 
@@ -102,7 +109,10 @@ class Selection:
             hint = suggest(unknown[0], list(self._names)[:50])
             return InputError(f"{path}: workload.trace.where: there is no column '{unknown[0]}'. {hint}")
         if self.filtered and not self.skipped:
-            found = "; ".join(f"{column} has {_listed(values) or 'no value'}" for column, values in self._seen.items())
+            found = "; ".join(
+                f"{column.partition('|')[0]} has {listed(values) or 'no value'}"
+                for column, values in self._seen.items()
+            )
             return InputError(f"{path}: no row has the values in workload.trace.where: {found}.")
         why = " ".join(self.notes()) if self.skipped else "No row is under its header."
         return InputError(f"{path}: has no requests. {why}")
@@ -125,5 +135,5 @@ def _remember(values: dict[str, None], cells: list[str]) -> None:
         values |= dict.fromkeys(islice(filter(None, dict.fromkeys(cells)), _MOST_NAMED + 1))
 
 
-def _listed(values: dict[str, None]) -> str:
-    return ", ".join(f"{value:.60}" for value in sorted(values)[:_MOST_NAMED]) + ", ..." * (len(values) > _MOST_NAMED)
+def listed(values: dict[str, None]) -> str:
+    return ", ".join(f"{value:.200}" for value in sorted(values)[:_MOST_NAMED]) + ", ..." * (len(values) > _MOST_NAMED)

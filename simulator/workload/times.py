@@ -5,16 +5,15 @@ from math import inf
 
 import numpy as np
 
-from simulator.errors import InputError
 from simulator.request import Bools, Floats
 from simulator.scenario.limits import MAX_SECONDS
-from simulator.scenario.workload import TimeUnit
 from simulator.tables import InputTable
 from simulator.tables.dates import is_mostly_in_order, looks_like_date
-from simulator.workload.layout import SECONDS_IN, TraceLayout, set_unit
+from simulator.tables.mapping import SECONDS_IN, TimeUnit, unix_unit, unknown_time_unit
+from simulator.tables.numbers import to_number
+from simulator.workload.layout import KEYS_IN, TraceLayout
 
 UNKNOWN = ("", "NULL", "null", "None", "\\N", "NA", "NaN", "nan", "NaT")  # as databases, R and pandas write no time
-_UNIX_S = 1e9, 4e9  # from 2001 to 2096
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _FAR_S = 1e6  # a trace that starts later than this is on a wall clock
 
@@ -36,7 +35,7 @@ class TraceClock:
     @property
     def has_dates(self) -> bool:
         """Unix times count too."""
-        return self.unit == "date" or _UNIX_S[0] <= self.zero_s < _UNIX_S[1]
+        return self.unit == "date" or unix_unit(self.zero_s) == "s"
 
     def date_at(self, seconds: float) -> datetime:
         """The date and time that many seconds after `zero_s`, in the zone of the file's first row."""
@@ -51,28 +50,28 @@ class TraceClock:
         if (given := _given(table, column)).any():
             table = table.where(given)
         cell, unit = table.cells(column)[0].strip(), self._layout.unit
+        if self._layout.format.is_log and not self._unit_is_stated:  # whose times are all of this century
+            unit = unix_unit(to_number(cell, ".")) or unit
         if looks_like_date(cell) or not (unit or cell[:1].isdigit()):  # a bad date is reported as one
             self.unit, self._unit_s = "date", 1e-6
         elif unit:
             self.unit, self._unit_s = unit, SECONDS_IN[unit]
         else:
-            raise _unknown_unit(table, column, "")
+            raise unknown_time_unit(table, column, KEYS_IN)
         values = self._values(table, column, optional=False)
         if self.unit == "date":
             self._zone = table.zone(column)
         elif unit:
             table.check_unrounded(column, values, self._unit_s)
             if not self._unit_is_stated and (doubt := doubt or self._doubt(values, unit)):
-                raise _unknown_unit(table, column, f" {doubt}.")
+                raise unknown_time_unit(table, column, KEYS_IN, f" {doubt}.")
         if abs(values[0]) * self._unit_s > _FAR_S:
             self._zero = float(values[0])
 
     def _doubt(self, values: Floats, unit: TimeUnit) -> str:
         first = abs(float(values[0]))
-        if first * self._unit_s > _FAR_S:
-            for other in ("s", "ms", "us", "ns"):
-                if other != unit and _UNIX_S[0] <= first * SECONDS_IN[other] < _UNIX_S[1]:
-                    return f"They should be in {unit}, but look like Unix times in {other}"
+        if first * self._unit_s > _FAR_S and unix_unit(first) not in (None, unit):
+            return f"They should be in {unit}, but look like Unix times in {unix_unit(first)}"
         if self._layout.format.doubt and self._layout.name == self._layout.format.name and (values % 1).any():
             return f"It has {self._layout.format.doubt}, nor its whole milliseconds"
         return ""
@@ -102,13 +101,6 @@ class TraceClock:
 
 def _given(table: InputTable, column: str) -> Bools:
     return np.array([cell.strip() not in UNKNOWN for cell in table.cells(column)], dtype=bool)
-
-
-def _unknown_unit(table: InputTable, column: str, why: str) -> InputError:
-    cell = table.cells(column)[0].strip()
-    return InputError(
-        f"{table.path}: {column} holds numbers such as {cell:.30}, in an unknown unit.{why} {set_unit('time_unit')}"
-    )
 
 
 class Restarts:

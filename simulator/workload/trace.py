@@ -1,6 +1,6 @@
 """A window of a trace, in arrival order and at the pace that was asked for."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import chain
@@ -12,14 +12,13 @@ import numpy as np
 from simulator.errors import InputError
 from simulator.request import Floats
 from simulator.scenario.limits import MAX_REQUESTS, MAX_SECONDS
-from simulator.scenario.workload import Arrivals, TraceSettings
-from simulator.workload.origins import find_origins, no_dates
+from simulator.scenario.workload import TraceSettings
+from simulator.workload.origins import find_origins
 from simulator.workload.prefixes import tuples
 from simulator.workload.scan import Columns, Scan
 from simulator.workload.turns import has_short_turns, number_sessions
-from simulator.workload.window import TraceWindow, joined, too_long
-
-ArrivalTimes = Callable[[Arrivals | None], Floats]  # at the given rate, or else at the scenario's
+from simulator.workload.untimed import ArrivalTimes, read_untimed
+from simulator.workload.window import TraceWindow, too_long
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,11 @@ def read_trace(
             raise InputError(f"{scan.file.path}: has no times, so it cannot be merged with others. Give it alone.")
         if not is_cut and (scan.layout.time or not arrivals) and scan.file.is_longer_than(limit):
             raise too_long(settings, limit)
-    trace = _timed(scans, settings, limit) if scans[0].layout.time else _untimed(scans[0], settings, arrivals, limit)
+    if scans[0].layout.time:
+        trace = _timed(scans, settings, limit)
+    else:
+        rows = read_untimed(scans[0], settings, arrivals, limit)
+        trace = Trace(rows.columns, scans, rows.notes, clients=rows.clients)
     columns, notes = trace.columns, trace.notes
     notes += _doubts(columns, trace.time_unit)
     for scan in scans:
@@ -82,11 +85,6 @@ def read_trace(
     if "time" in columns:
         columns["arrival_s"] = _paced(columns.pop("time"), settings)
     return trace
-
-
-def without_measured(columns: Columns) -> Columns:
-    """For rows that arrive otherwise than they did when they were timed."""
-    return {name: values for name, values in columns.items() if not name.startswith("measured_")}
 
 
 def _doubts(columns: Columns, unit: str | None) -> list[str]:
@@ -134,15 +132,7 @@ def _timed(scans: list[Scan], settings: TraceSettings, limit: int) -> Trace:
         undated = ", ".join(scan.file.path.name for scan in readers if not scan.clock.has_dates)
         how = f"Those with no dates each count from second 0: {undated:.200}" if undated else "They keep their dates"
         notes.append(f"The trace is {len(scans):,} files, merged. {how}.")
-    if not (columns := window.close()) and settings.start and origins.date:
-        first_date = min(
-            scan.clock.date_at(at) for scan, at in zip(readers, earliest_s, strict=True) if scan.clock.has_dates
-        )
-        raise InputError(
-            f"{settings.source}: no request is in the window. Its requests run from {first_date} to "
-            f"{origins.date + timedelta(seconds=last_s)}. Check workload.trace.start and duration_s."
-        )
-    columns = _not_empty(columns, settings, last_s)
+    columns = window.close(last_s, origins.date)
     start = origins.date and origins.date + timedelta(seconds=settings.start_s)
     return Trace(columns, scans, notes, start.isoformat() if start else None)
 
@@ -156,50 +146,6 @@ def _set_apart(chunks: Iterable[Columns], file: int) -> Iterator[Columns]:
             renamed = (tuple(hash((file, each)) for each in ids) for ids in chunk["hash_ids"])
             chunk["hash_ids"] = tuples(renamed, len(chunk["hash_ids"]))
         yield chunk
-
-
-def _untimed(scan: Scan, settings: TraceSettings, arrivals: ArrivalTimes | None, limit: int) -> Trace:
-    """Rows take the scenario's arrivals in order, until either runs out. A session takes one, for its first turn."""
-    if settings.start is not None:
-        raise no_dates(settings)
-    times = arrivals(None) if arrivals else None
-    chunks, rows, places = [], 0, inf if times is None else len(times)
-    for chunk in scan:
-        if (used := chunk["time"] < places).any():
-            chunks.append({name: values[used] for name, values in chunk.items()})
-        rows += len(used)
-        if times is None and rows > limit:
-            raise too_long(settings, limit)
-    if not rows:
-        raise scan.selection.refusal(settings.source)
-    columns = joined(chunks)
-    if times is None:
-        columns = {name: values[: settings.max_requests] for name, values in columns.items() if name != "time"}
-        return Trace(columns, [scan], [])
-    if not len(times):
-        raise InputError(
-            f"{settings.source}: has no times, and workload.arrivals gives no request. Raise its rate_per_s."
-        )
-    columns["time"] = times[columns["time"].astype(np.int64)]
-    last_s = float(columns["time"].max())
-    notes = [
-        f"The trace has no times, so its rows take those of workload.arrivals: {len(columns['time']):,} of its "
-        f"{rows:,} rows arrive, in {last_s:,.1f} s."
-    ]
-    if len(unmeasured := without_measured(columns)) < len(columns):
-        notes.append("Its measured times were taken at other arrivals than these, so no error against them is given.")
-    window = TraceWindow(settings, limit)
-    window.add(unmeasured, 0)
-    return Trace(_not_empty(window.close(), settings, last_s), [scan], notes)
-
-
-def _not_empty(columns: Columns, settings: TraceSettings, last_s: float) -> Columns:
-    if not columns:
-        raise InputError(
-            f"{settings.source}: no request is in the window. Its last comes {last_s:,.3f} s after its start, which "
-            "is where workload.trace.start_s counts from. Check that and duration_s."
-        )
-    return columns
 
 
 def _paced(times: Floats, settings: TraceSettings) -> Floats:

@@ -1,5 +1,6 @@
 """The rows of a trace that lie in `workload.trace`'s window."""
 
+from datetime import datetime, timedelta
 from itertools import repeat
 from math import inf
 
@@ -46,8 +47,16 @@ class TraceWindow:
                     f'To draw each request\'s {name} from the scenario instead, set workload.trace.columns.{name} = "".'
                 )
 
-    def close(self) -> Columns:
-        columns = self._sorted()
+    def close(self, last_s: float, origin: datetime | None = None) -> Columns:
+        """`last_s` is when the trace's last request comes, and `origin` the date that it counts from."""
+        settings = self._settings
+        if not (columns := self._sorted()):
+            how = f"{last_s:,.3f} s after its start, which is where workload.trace.start_s counts from"
+            if origin and settings.start:
+                how = f"at {origin + timedelta(seconds=last_s)}, and workload.trace.start is {origin}"
+            raise InputError(
+                f"{settings.source}: no request is in the window. Its last comes {how}. Check that and duration_s."
+            )
         if self._settings.max_requests:
             self._count_labels(columns, slice(None))
         return columns

@@ -116,7 +116,10 @@ class Hangup(Exception):
 
 @dataclass
 class Server:
-    """`dialect` is whose stream it imitates: vllm (and SGLang), llama.cpp, ollama, gateway or bare."""
+    """`dialect` is whose stream it imitates: vllm (and SGLang), llama.cpp, ollama, gateway or bare.
+
+    A fault may also be an error for within the stream, as a dict.
+    """
 
     engine: Engine = field(default_factory=Engine)
     dialect: str = "vllm"
@@ -124,6 +127,8 @@ class Server:
     context_tokens: int = 4096
     models: tuple = ("served",)
     key: str | None = None
+    base: str = "/v1"
+    thinks: bool = False  # as on Ollama, where only the chat route carries the text
     fault: object = None  # from the count of completions so far to a status, "hangup", "error", "silence" or None
     received: list = field(default_factory=list)  # each completion's body, with its `tokens`
 
@@ -131,10 +136,12 @@ class Server:
         """The status, and the body as bytes or as a stream of them."""
         if self.key and headers.get("authorization") != f"Bearer {self.key}":
             return _refusal(401, f"bad key: {headers.get('authorization')}")
-        if path == "/v1/models":
+        if path == f"{self.base}/models":
             card = {"max_model_len": self.context_tokens, "owned_by": "vllm"} if self.dialect == "vllm" else {}
             return 200, json.dumps({"data": [{"id": name} | card for name in self.models]}).encode()
-        if path != ("/v1/chat/completions" if self.dialect == "gateway" else "/v1/completions"):
+        if self.thinks and path == f"{self.base}/completions":
+            return 200, _event([{"text": "", "finish_reason": "length"}]) + b"data: [DONE]\n\n"
+        if path != self.base + ("/chat/completions" if self.dialect == "gateway" else "/completions"):
             return _refusal(404, "no such route")
         request = json.loads(body)
         if self.dialect == "gateway" and "ignore_eos" in request:
@@ -161,6 +168,8 @@ class Server:
             if fault and made == output // 2 + 1:
                 if fault == "hangup":
                     raise Hangup
+                if type(fault) is dict:
+                    yield f"data: {json.dumps({'error': fault})}\n\n".encode()
                 if fault == "error":
                     yield b'data: {"error": {"message": "out of memory"}}\n\ndata: [DONE]\n\n'
                 return

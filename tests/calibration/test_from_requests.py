@@ -1,11 +1,13 @@
 """`calibrate` on logs of the stand-in server."""
 
+import json
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import simulator
+from simulator.calibration.log_file import read_log
 from simulator.errors import InputError
 from simulator.hardware.catalogue import find_model
 from tests.calibration.loopback import Engine, Server, additive, virtual, write_load
@@ -58,3 +60,39 @@ def test_refusals(tmp_path, rows, overrides, words):
     (path := tmp_path / "log.csv").write_text("\n".join(lines))
     with pytest.raises(InputError, match=words):
         simulator.calibrate(path, "llama-3.1-8b", overrides=overrides)
+
+
+def spend_log(path, cached=None, **cycles):
+    """Thirty of LiteLLM's rows, which take each value of `cycles` in turn."""
+    usage = {"usage_object": {"prompt_tokens_details": cached}}
+    row = {"call_type": "completion", "prompt_tokens": 90, "completion_tokens": 9, "metadata": usage}
+    rows = [
+        row | {"startTime": 1.8e9 + n, "endTime": 1.8e9 + n + 0.5}
+        for n in range(30 * len(next(iter(cycles.values()), "1")))
+    ]
+    path.write_text(
+        "\n".join(
+            json.dumps(row | {key: each[n % len(each)] for key, each in cycles.items()}) for n, row in enumerate(rows)
+        )
+    )
+    return path
+
+
+@pytest.mark.parametrize(("column", "group"), [("api_base", "replica"), ("model_id", "replica"), ("model", "model")])
+def test_a_log_of_several_servers_is_refused_until_one_is_picked(tmp_path, column, group):
+    path = spend_log(tmp_path / "log.jsonl", {"cached_tokens": 0}, **{column: ["a", "b"]})
+    with pytest.raises(InputError, match=rf"several {group}s \(a, b\).*--set workload\.trace\.where\.{group}=a"):
+        simulator.calibrate(path, "llama-3.1-8b")
+    assert len(read_log(path, {f"workload.trace.where.{group}": "a"})[0]) == 30
+    assert len(read_log(path, {f"workload.trace.where.{group}": ["a", "b"]})[0]) == 60
+
+
+def test_a_log_that_may_hide_cache_hits_is_refused_until_that_is_settled(tmp_path):
+    (chat := tmp_path / "chat.csv").write_text(
+        "arrival_s,session,input_tokens,output_tokens,measured_latency_s\n"
+        + "".join(f"{n},a,{9 + 20 * n},9,1\n" for n in range(30))
+    )
+    for path in (spend_log(tmp_path / "log.jsonl"), chat):
+        with pytest.raises(InputError, match=r"ambiguous.*--enable-prompt-tokens-details.*prefix_cache=false"):
+            simulator.calibrate(path, "llama-3.1-8b", overrides={"server.prefix_cache": True})
+        assert len(read_log(path, {"server.prefix_cache": False})[0]) == 30

@@ -63,6 +63,34 @@ def test_a_turn_with_no_time_waits_for_the_answer_before(replay, monkeypatch):
     assert "Warning" not in answer.out
 
 
+@pytest.mark.parametrize(
+    ("base", "path"),
+    [
+        ("/v1", ""),
+        ("/v3", "/v3/"),
+        ("/v3", "/v3/models"),
+        ("/v1beta/openai", "/v1beta/openai"),
+        ("/api", "/api/chat/completions"),
+        ("/llm/v1", "/llm"),
+    ],
+)
+def test_the_chat_route_is_used_where_the_other_is_empty_under_the_base_given(replay, monkeypatch, base, path):
+    answer = replay(virtual(tenths(dialect="gateway", thinks=True, base=base), monkeypatch) + path)
+    assert (answer.code, answer.rows["output_tokens"].tolist()) == (0, [6, 8, 50])
+
+
+def test_a_route_in_the_url_is_the_only_one_tried(replay, monkeypatch):
+    url = virtual(server := tenths(), monkeypatch)
+    assert (replay(f"{url}/v1/chat/completions").code, server.received) == (2, [])
+
+
+def test_a_benchmarks_closed_loop_is_sent_as_one(replay, monkeypatch):
+    run = '{"max_concurrency": 2, "input_lens": [9, 9, 9, 9], "output_lens": [10, 20, 5, 5]}'
+    answer = replay(virtual(tenths(), monkeypatch), rows=[], header=run)
+    assert answer.rows["arrival_s"].tolist() == pytest.approx([0, 0, 1, 1.55], abs=0.06)
+    assert "Warning" not in answer.out
+
+
 def test_no_two_prompts_share_a_start_even_across_runs(replay, monkeypatch):
     url = virtual(server := Server(), monkeypatch)
     assert replay(url).code == replay(url, "--force").code == 0
@@ -98,6 +126,9 @@ def test_it_warns_if_it_reads_late(replay, monkeypatch):
     [
         (429, "429: too many requests", 2),
         (401, "401: it refused the key", 2),
+        ({"code": "429", "message": "slow down"}, "429: too many requests", 2),
+        ({"type": "rate_limit_error", "code": None}, "429: too many requests", 2),
+        ({"code": 401, "message": KEY[:9]}, "401: it refused the key", 2),
         (503, "503: refused for Bearer [key]", 3),
         ("error", "broke off an answer: out of memory", 3),
         ("silence", "the stream broke off after 4 chunks", 3),

@@ -16,7 +16,9 @@ from simulator.bundled import bundled
 from simulator.scenario.loading import as_toml, load
 from simulator.scenario.public_traces import PUBLIC_TRACES
 
-TRACE = "Timestamp,Model,Request tokens,Response tokens\n5,A,10,1\n6,A,20,2\n6,A,7,0\n9,A,30,3\n10,A,40,4\n13,A,100,5\n"
+TRACE = (
+    "Timestamp,Log Type,Request tokens,Response tokens\n5,A,10,1\n6,A,20,2\n6,A,7,0\n9,A,30,3\n10,A,40,4\n13,A,100,5\n"
+)
 SCENARIO = """
 seed = 4
 workload.arrivals = { rate_per_s = 6, duration_s = 6, gap_cv = 1.5 }
@@ -41,7 +43,7 @@ def test_info(cli):
         "format": "burstgpt", "time_unit": "s", "requests": 5, "skipped": 1, "span_s": 8, "rate_per_s": 0.5,
         "gap_cv": 0.5,
     }  # fmt: skip
-    assert (info["input_tokens"], info["output_tokens"], info["unread_columns"]) == (200, 15, ["Model"])
+    assert (info["input_tokens"], info["output_tokens"], info["unread_columns"]) == (200, 15, ["Log Type"])
     assert info["lengths"]["input"] == {"mean": 40, "min": 10, "p50": 30, "p90": 100, "p99": 100, "max": 100}
     assert sum(info["rates_per_s"]) * info["window_s"] == 5
     text = cli("trace", "info", "t.csv", "--set", "time_unit=min", "--set", "workload.trace.max_requests=2").out

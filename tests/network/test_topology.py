@@ -11,6 +11,7 @@ import simulator
 from simulator.bundled import bundled
 from simulator.network.layout import lay_out
 from simulator.network.topology import load_topology
+from simulator.scenario.loading import as_toml
 from simulator.scenario.network import NetworkSettings
 from tests.builders import scenario
 from tests.network.rig import topology
@@ -70,12 +71,58 @@ def test_the_two_arcs_of_a_directed_graph_are_one_link(tmp_path, form):
         "site_id,latitude,longitude\n007,60,10\n8,60,10.01\n",
         "\ufeffSITE_ID;LONGITUDE;LATITUDE;NAME\r\n007;10;60;x\r\n8;10,01;60;x\r\n;;;\r\n",
         "Sites, 2024\n\nname,lat,lng\n007,60,10\n8.0,60,10.01",
+        "Cell ID,Long,Lat\n007,10,60\n8,10.01,60",
     ],
 )
 def test_sites_keep_their_names_and_get_delays_from_coordinates(tmp_path, text):
     assert links(load(tmp_path / "s.csv", text)) == pytest.approx(
         {"007-8": DEGREE_S / 100 * cos(radians(60))}, rel=1e-5
     )
+
+
+def features(*geometries):
+    found = [{"properties": {"Name": f"s{n}"}, "geometry": each} for n, each in enumerate(geometries)]
+    return json.dumps({"type": "FeatureCollection", "features": found})
+
+
+POINTS = features({"type": "Point", "coordinates": [10, 60, 35]}, {"type": "MultiPoint", "coordinates": [[10.01, 60]]})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "columns"),
+    [
+        ("s.geojson", POINTS, None),
+        ("s.json", POINTS, None),
+        ("s.json", '[{"id": "s0", "lat": 60, "lon": 10}, {"id": "s1", "lat": 60, "lon": 10.01}]', None),
+        ("s.csv", "id,mast,X,Y\n1,s0,10,60\n1,s1,10.01,60", {"name": "mast", "longitude": "X", "latitude": "Y"}),
+        ("s.csv", "name,lat,lon,E,N\ns0,0,0,0,0\ns1,0,0,555.975,0", {"x_m": "E", "y_m": "N"}),
+    ],
+)
+def test_sites_in_geojson_or_under_any_names(tmp_path, name, text, columns):
+    (tmp_path / name).write_text(text)
+    loaded = load_topology(str(tmp_path / name), NetworkSettings(columns=columns))
+    assert links(loaded) == pytest.approx({"s0-s1": DEGREE_S / 200}, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("network", "name"),
+    [
+        ({}, "edge"),
+        ({"server_count": 2}, "Edge-2"),
+        ({"servers": [{}, {"cloud": True}]}, "cloud"),
+        ({"servers": [{"name": "a"}, {"name": "b"}]}, "b"),
+        ({"topology": "hexagonal", "rings": 1, "servers": [{}, {"node": "site-3"}]}, "site-3"),
+    ],
+)
+def test_a_server_is_changed_by_the_name_that_results_give_it(tmp_path, network, name):
+    changes = {f"network.servers.{name}.gpu": "h200", f"network.servers.{name}.max_sequences": 7}
+    loaded = scenario({"network": network, "workload.arrivals.duration_s": 1, "policy": "fcfs-ad"} | changes)
+    (tmp_path / "saved.toml").write_text(as_toml(loaded))
+    servers = simulator.run(simulator.load(tmp_path / "saved.toml")).summary["servers"]
+    changed = [found for found, each in servers.items() if each["gpu"] == "h200" and each["max_sequences"] == 7]
+    assert changed == [name.lower()]
+    with pytest.raises(simulator.InputError, match=r"network\.servers\.nowhere: no server is named so"):
+        simulator.run(simulator.load(loaded, {"network.servers.nowhere.gpu": "l4"}))
 
 
 def test_clusters_of_sites_are_joined_by_a_shortest_tree_and_to_their_neighbours(tmp_path):
@@ -124,6 +171,7 @@ def node_link(nodes, edges=()):
             "line 3: y_m should be .* but is empty",
         ),
         ("n.json", node_link([{"id": 1, "pos": [400, 3]}]), "no link's length gives its scale"),
+        ("n.geojson", features({"type": "LineString", "coordinates": [[0, 0], [1, 1]]}), "feature 1 is a LineString"),
         ("n.csv", "name,height\na,2\n", "latitude"),
         ("n.csv", "x_m,y_m\n" + "1,2\n" * 5001, "the most are 5,000"),
     ],

@@ -7,7 +7,7 @@ import pytest
 import simulator
 from simulator.network.transfer import send
 from simulator.radio.measured import MeasuredChannel, read_recording
-from simulator.scenario.radio import DIRECTIONS, RadioSettings
+from simulator.scenario.radio import DIRECTIONS, RadioSettings, Uplink
 from tests.builders import scenario
 from tests.radio.users import channels, population
 
@@ -19,8 +19,12 @@ def written(folder, text, name="channel.csv"):
     return folder / name
 
 
+def recording(path, **keys):
+    return read_recording(Uplink(trace=str(path), **keys), "radio.uplink")
+
+
 def from_the_start(path):
-    return MeasuredChannel(RadioSettings(), dict.fromkeys(DIRECTIONS, read_recording(path)), 0.0, 0)
+    return MeasuredChannel(RadioSettings(), dict.fromkeys(DIRECTIONS, recording(path)), 0.0, 0)
 
 
 def finish_ms(channel, size_bytes, start_ms=0):
@@ -63,9 +67,67 @@ def test_rates_hold_until_the_next_row(tmp_path, text):
     assert carried.tolist() == np.repeat([1, 0, 2, 1], 500).tolist()
 
 
+BY_PLACE = {"columns": {"time_s": 1, "rate_bits_per_s": 2}, "time_unit": "s", "rate_unit": "kbit/s"}
+
+
+@pytest.mark.parametrize(
+    ("text", "keys"),
+    [
+        (
+            "Timestamp,sinr,UL (kbps)\n2027-01-05 10:00:00,3,8\n2027-01-05 10:00:02,4,24",
+            {"columns": {"rate_bits_per_s": "UL (kbps)"}},
+        ),
+        (
+            "at,up_Mbit_per_s\n1800000000000,0.008\n1800000002000,0.024",
+            {"columns": {"time_s": "at", "rate_bits_per_s": "up_Mbit_per_s"}},
+        ),
+        ("time_ms,up\n0,1\n2000,3", {"columns": {"rate_bits_per_s": "up"}, "rate_unit": "kB/s"}),
+        (
+            '{"time_s": 0, "up": {"kbps": 8}}\n{"time_s": 2, "up": {"kbps": 24}}',
+            {"columns": {"rate_bits_per_s": "up.kbps"}},
+        ),
+        ("1.0\t8.0\n3.0\t24.0\n", BY_PLACE),
+        ("# On a bus, at dusk\n1.0  8\n3.0 24\n", BY_PLACE),
+        ("1,5;8,0\n3,5;24\n", BY_PLACE),
+    ],
+)
+def test_any_log_through_a_mapping(tmp_path, text, keys):
+    found = recording(written(tmp_path, text), **keys)
+    assert (found.is_snr, found.starts.tolist(), found.period) == (False, [0, 2000], 4000)
+    assert found.values == pytest.approx([1, 3])
+
+
+@pytest.mark.parametrize(
+    ("text", "keys", "message"),
+    [
+        ("timestamp,up\n2027-01-05,1", {}, r"It has timestamp, up\. .*radio\.uplink\.columns"),
+        ("0 8\n1 9", {}, r"no header.*time_s = 1, rate_bits_per_s = 2"),
+        ("0 8\n1 9", BY_PLACE | {"time_unit": None}, r"radio\.uplink\.time_unit"),
+        ("0 8\n1 9", BY_PLACE | {"rate_unit": None}, r"radio\.uplink\.rate_unit"),
+        ("time_s,up_MBps\n0,1", {"columns": {"rate_bits_per_s": "up_MBps"}}, r"radio\.uplink\.rate_unit"),
+        (
+            "time_s,up\n0,1",
+            {"columns": {"snr_db": "upp"}},
+            "columns.snr_db: there is no column 'upp'. Did you mean 'up'",
+        ),
+        ("time,snr\n1/2/2027 0:00,1\n2/2/2027 0:00,1", {}, r"radio\.uplink\.date_order"),
+    ],
+)
+def test_what_a_log_leaves_open_is_refused_with_its_key(tmp_path, text, keys, message):
+    with pytest.raises(simulator.InputError, match=message):
+        recording(written(tmp_path, text), **keys)
+
+
+def test_each_direction_may_take_its_own_column_of_one_file(tmp_path):
+    path = str(written(tmp_path, "time_s,uplink_kbps,downlink_kbps\n0,8,80\n"))
+    links = {name: {"trace": path, "columns": {"rate_bits_per_s": f"{name}_kbps"}} for name in DIRECTIONS}
+    (user,) = channels(1, {"model": "trace"} | links)
+    assert [user.capacity(name, 0, 1).item() for name in DIRECTIONS] == pytest.approx([1, 10])
+
+
 def test_a_table_may_be_gzipped(tmp_path):
     (tmp_path / "log.csv.gz").write_bytes(gzip.compress(b"time_s,snr_db\n0,10\n1,-11\n"))
-    assert read_recording(tmp_path / "log.csv.gz").values.tolist() == [10, -11]
+    assert recording(tmp_path / "log.csv.gz").values.tolist() == [10, -11]
 
 
 def test_an_snr_gives_each_directions_rate(tmp_path):
@@ -80,7 +142,7 @@ def test_a_gnettrack_log_repeats_skips_and_misses_seconds(tmp_path):
     path = written(tmp_path, "Timestamp,DL_bitrate,SNR\n" + text)
     channel = from_the_start(path)
     assert [channel.reading(second * 1000).uplink_snr_db for second in range(8)] == [6, 6, 1, 2, 3, 3, 3, 5]
-    assert "no SNR" in read_recording(path).notes[0]
+    assert "no SNR" in recording(path).notes[0]
 
 
 def test_rows_with_no_value_at_either_end_count_towards_the_loop(tmp_path):
@@ -94,7 +156,7 @@ def test_rows_out_of_order_are_sorted(tmp_path, seconds):
     path = written(tmp_path, "time_s,snr_db\n" + "".join(f"{second},{second}\n" for second in seconds))
     channel = from_the_start(path)
     assert [channel.reading(second * 1000).uplink_snr_db for second in seconds] == list(seconds)
-    assert "put in order" in read_recording(path).notes[0]
+    assert "put in order" in recording(path).notes[0]
 
 
 def test_each_user_starts_at_its_own_offset_with_both_directions_in_step(tmp_path):
@@ -130,7 +192,7 @@ def test_a_blockage_lowers_an_snr_and_stops_a_rate(tmp_path, column, value, bloc
 )
 def test_bad_recordings_are_refused(tmp_path, text, message):
     with pytest.raises(simulator.InputError, match=f"channel.csv.*{message}"):
-        read_recording(written(tmp_path, text))
+        recording(written(tmp_path, text))
 
 
 @pytest.mark.parametrize("policy", ["balance", "fcfs-ad"])

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from simulator.errors import InputError
 from simulator.results.csvfile import as_text
-from simulator.tables import TableFile, read_table, records, table
+from simulator.tables import TableFile, file, read_table, records
 
 CLEAN = "time_s,size,name\n0.5,374,a\n1.25,1313,b\n1234.5,12000,c\n"
 
@@ -193,7 +193,7 @@ def test_half_of_an_emoji_stays_as_it_was_spelt(read):
 
 
 def test_files_read_whole_are_limited(read, monkeypatch):
-    monkeypatch.setattr(table, "MAX_CELLS", 8)
+    monkeypatch.setattr(file, "MAX_CELLS", 8)
     with pytest.raises(InputError, match="limit of 8 cells"):
         read(CLEAN)
     monkeypatch.setattr(records, "MAX_JSON_CHARACTERS", 20)
@@ -224,8 +224,8 @@ def test_parquet(tmp_path, monkeypatch):
     np.testing.assert_equal(found.numbers("usage.tokens", missing=[""])[:-1], np.arange(count - 1))
     with pytest.raises(InputError, match=f"row {count}: usage.tokens"):
         found.numbers("usage.tokens")
-    file = TableFile(tmp_path / "t.parquet", [])
-    assert (file.is_longer_than(count - 1), file.is_longer_than(count)) == (True, False)
+    parquet = TableFile(tmp_path / "t.parquet", [])
+    assert (parquet.is_longer_than(count - 1), parquet.is_longer_than(count)) == (True, False)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(InputError, match=r"balance-sim\[parquet\]"):
         read_table(tmp_path / "t.parquet", ("when",))
@@ -234,8 +234,8 @@ def test_parquet(tmp_path, monkeypatch):
 MOMENTS = [datetime(2023, 12, 31, 11, 59, 58), datetime(2023, 12, 31, 12, 0, 3), datetime(2024, 1, 2, 0, 5, 0)]
 
 
-def dates(read, cells, spelling=None):
-    return read("when\tsize\n" + "".join(f"{cell}\t1\n" for cell in cells), "when", "size").dates("when", spelling)
+def dates(read, cells):
+    return read("when\tsize\n" + "".join(f"{cell}\t1\n" for cell in cells), "when", "size").dates("when")
 
 
 @pytest.mark.parametrize(
@@ -252,10 +252,8 @@ def test_spellings_of_dates(read, spelling):
     assert dates(read, [moment.strftime(spelling) for moment in MOMENTS]).tolist() == [0, 5, 129_902]
 
 
-def test_a_spelling_that_the_caller_knows(read):
-    spelling = "%Y.%m.%d_%H.%M.%S"
-    cells = [MOMENTS[0].strftime(spelling), f" {MOMENTS[1]:{spelling}} ", MOMENTS[2].isoformat()]
-    assert dates(read, cells, spelling).tolist() == [0, 5, 129_902]
+def test_gnettracks_dates(read):
+    assert dates(read, [f"{moment:%Y.%m.%d_%H.%M.%S}" for moment in MOMENTS]).tolist() == [0, 5, 129_902]
 
 
 def test_time_zones_may_be_mixed_but_not_left_off(read):

@@ -1,9 +1,6 @@
 """Exports of gateways, load generators and tracing tools."""
 
-import csv
-import io
 import json
-from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -11,20 +8,11 @@ import pytest
 import simulator
 from simulator.errors import InputError
 from simulator.tables import rows
-from tests.workload.files import lines, listed
+from tests.workload.files import EPOCH, as_csv, date, lines, listed, ns
 
-EPOCH = 1_800_000_000
 SECRET = "the words of a prompt"
 # Start, input and output tokens, first token and latency. Logs are written as calls end, so not in order.
 CALLS = [(2.25, 300, 7, 0.125, 0.5), (0, 100, 9, 0.25, 3)]
-
-
-def date(seconds):
-    return datetime.fromtimestamp(EPOCH + seconds, UTC).isoformat()
-
-
-def ns(seconds):
-    return EPOCH * 10**9 + int(seconds * 1e9)
 
 
 def litellm(at, tokens, output, ttft, latency, clock=date, **more):
@@ -36,7 +24,7 @@ def litellm(at, tokens, output, ttft, latency, clock=date, **more):
 def langfuse(at, tokens, output, ttft, latency, **more):
     usage = {"input": tokens - 30, "input_cached_tokens": 30, "output": output - 2, "output_reasoning_tokens": 2}
     times = {"start_time": date(at), "time_to_first_token": ttft, "latency": latency}
-    return {"type": "GENERATION", "usage_details": usage | {"total": 1}, "input": SECRET} | times | more
+    return {"type": "GENERATION", "usage_details": usage | {"total": tokens + output}, "input": SECRET} | times | more
 
 
 def aiperf(at, tokens, output, ttft, latency, **metadata):
@@ -77,14 +65,6 @@ def console(at, tokens, output, ttft, latency, code="UNSET"):
 
 def report(*benchmarks):
     return json.dumps({"benchmarks": list(benchmarks)}, indent=1)
-
-
-def as_csv(records):
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list({key: None for record in records for key in record}))
-    writer.writeheader()
-    writer.writerows({key: json.dumps(v) if isinstance(v, dict) else v for key, v in row.items()} for row in records)
-    return text.getvalue()
 
 
 A, B = CALLS
@@ -223,3 +203,77 @@ def test_no_prompt_reaches_what_is_read(tmp_path):
         scenario = simulator.load("gateway", {"workload.trace.path": tmp_path / "log"})
         trace = simulator.generate_trace(scenario)
         assert SECRET not in f"{simulator.trace_info(tmp_path / 'log')} {trace.to_csv()} {trace.attrs}"
+
+
+@pytest.mark.parametrize(
+    ("usage", "found"),
+    [
+        ({"input": 10, "input_cache_read": 90, "input_cache_creation": 5, "output": 7, "total": 112}, [105, 90, 7]),
+        (
+            {"input": 15, "cache_read_input_tokens": 90, "cache_creation_input_tokens": 5, "output": 7, "total": 112},
+            [105, 90, 7],
+        ),
+        ({"input": 100, "input_cached_tokens": 90, "output": 7, "output_reasoning": 4, "total": 107}, [100, 90, 7]),
+        ({"input": 10, "input_cache_read": 90, "output": 7, "output_reasoning": 4, "total": 107}, [100, 90, 7]),
+        ({"input": 10, "input_cache_read": 90, "input_priority": 10, "output": 7, "output_priority": 7}, [100, 90, 7]),
+        ({"input": 10, "cache_read_input_tokens": 0, "output": 7, "total": 57}, [10, np.nan, 47]),
+    ],
+    ids=["LangChain", "LiteLLM", "parts within", "reasoning within", "a price tier", "hidden reasoning"],
+)
+def test_langfuses_kinds_of_usage(read, usage, found):
+    trace = read(lines(langfuse(*A, usage_details=usage)))
+    np.testing.assert_equal(np.ravel(listed(trace, "input_tokens", "cached_tokens", "output_tokens")), found)
+    assert ("hidden reasoning" in " ".join(trace.notes)) == (found[2] == 47)
+
+
+@pytest.mark.parametrize(
+    ("more", "found"),
+    [
+        ({"cache_read.input_tokens": 200, "total_tokens": 307}, [300, 7]),
+        ({"cache_read.input_tokens": 200, "cache_creation.input_tokens": 9, "total_tokens": 516}, [509, 7]),
+        ({"cache_read.input_tokens": 900}, [1200, 7]),
+        ({"cache_read.input_tokens": 200, "total_tokens": 807}, [300, 507]),
+    ],
+)
+def test_a_spans_total_says_what_its_counts_leave_out(read, more, found):
+    trace = read(lines(otlp(span(*A, **{f"gen_ai.usage.{name}": count for name, count in more.items()}))))
+    assert np.ravel(listed(trace, "input_tokens", "output_tokens")).tolist() == found
+
+
+def test_aiperfs_conversations_cached_tokens_and_warm_up(read):
+    def turn(at, tokens, sent_as, cached=None, phase="profiling"):
+        record = aiperf(at, tokens, 5, 1, 2, conversation_id="c", x_correlation_id=sent_as, benchmark_phase=phase)
+        record["metrics"]["usage_prompt_cache_read_tokens"] = {"value": cached}
+        return record
+
+    trace = read(
+        lines(
+            turn(0, 9, "w", phase="warmup"),
+            turn(1, 100, "a"),
+            turn(2, 100, "b", 112),
+            turn(3, 200, "a"),
+            turn(4, 200, "b", 16),
+        )
+    )
+    found = listed(trace, "input_tokens", "session", "cached_tokens", "history_tokens")
+    np.testing.assert_equal(found, [[100, 100, 200, 200], [0, 1, 0, 1], [np.nan, 100, np.nan, 16], [0, 0, 105, 0]])
+    assert trace.notes == ["Skipped 1 row of the trace, of the benchmark's warm-up."]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lines(litellm(*A, session_id="s"), litellm(*B, session_id="s")),
+        lines(langfuse(*A, sessionId="s"), langfuse(*B, sessionId="s")),
+        lines(otlp(*(span(*call, **{"gen_ai.conversation.id": "s"}) for call in CALLS))),
+        report({"requests": {"successful": [guidellm(*call) | {"info": {"conversation_id": "s"}} for call in CALLS]}}),
+        "Timestamp,Session ID,Elapsed time,Request tokens,Response tokens\n0,s,3,100,9\n1,,0,0,4\n2.25,s,0.5,300,7",
+    ],
+)
+def test_every_log_gives_its_conversations(read, text):
+    assert listed(read(text), "session", "measured_latency_s") == [[0, 0], [3, 0.5]]
+
+
+def test_a_report_that_kept_no_request_says_so(read):
+    with pytest.raises(InputError, match="kept none of its requests"):
+        read(report({"requests": {"successful": []}, "metrics": {"request_totals": {"successful": 50}}}))

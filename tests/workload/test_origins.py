@@ -100,7 +100,7 @@ def test_second_0_is_where_the_window_opens(read):
         (DAY, "teatime", "is not a date and time"),
         (DAY, "01/02/2027 14:00", "does not tell the day from the month"),
         (DAY.replace("+02:00", ""), "14:00Z", "has a time zone"),
-        (DAY, "2027-02-01", r"run from 2027-01-15 13:59:58\+02:00 to 2027-01-16 14:00:05"),
+        (DAY, "2027-02-01", "Its last comes at 2027-01-16 14:00:05"),
     ],
 )
 def test_a_start_that_cannot_be_found(read, text, start, message):

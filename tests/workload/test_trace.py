@@ -36,7 +36,7 @@ FORMATS = [
     ("native", NATIVE + "1700000000.123,10,20\n1700000001.623,30,40"),
     ("azure", AZURE + "2023-11-16 23:59:59.6805900,10,20\n2023-11-17 00:00:01.1805900,30,40"),
     ("azure", AZURE + "2024-05-12 00:00:00+00:00,10,20\n2024-05-12 00:00:01.500000+00:00,30,40"),
-    ("burstgpt", "Timestamp,Model,Request tokens,Response tokens\n19440110.0,A,10,20\n19440111.5,B,30,40"),
+    ("burstgpt", "Timestamp,Model,Request tokens,Response tokens\n19440110.0,A,10,20\n19440111.5,A,30,40"),
     ("mooncake", mooncake(1000, 2500, hash_ids=[1])),
     ("qwen-bailian", mooncake(0.25, 1.75, hash_ids=[1], chat_id=1)),
     ("vidur", "arrived_at,num_prefill_tokens,num_decode_tokens\n2.5e-01,10,20\n1.75,30,40"),
@@ -97,8 +97,6 @@ def test_vllm_benchmark_with_a_failed_request(read):
         "measured_ttft_s": [0.25, 0.5], "measured_latency_s": [0.25, 0.875],
     }  # fmt: skip
     assert read(json.dumps({key: run[key] for key in run if key != "start_times"})).time_unit is None
-    with pytest.raises(InputError, match="several benchmark runs"):
-        read(lines(run, run))
     with pytest.raises(InputError, match="--save-detailed"):
         read(json.dumps({"completed": 2, "total_input_tokens": 40}))
 

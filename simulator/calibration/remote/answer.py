@@ -1,6 +1,7 @@
 """One streamed answer of an OpenAI-compatible server, read from its server-sent events."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from math import nan
 from typing import Any
@@ -11,6 +12,11 @@ from simulator.request import Floats, Ints
 
 # vLLM and Ollama stream thinking as `reasoning`; SGLang, llama.cpp and older vLLM as `reasoning_content`.
 _TEXT_FIELDS = ("content", "reasoning", "reasoning_content", "tool_calls")
+_NAMED_STATUSES = {
+    "rate.?limit|quota|throttl|too.?many|exhausted": 429,
+    "authentication|api.?key": 401,
+    "permission": 403,
+}
 _TOGETHER_S = 0.0004  # less than any pass
 
 
@@ -71,7 +77,7 @@ class Answer:
         try:
             event = json.loads(data.decode(errors="replace"))
             if name == b"error" or event.get("error") or event.get("object") == "error":
-                raise ServerError(f"the server broke off an answer: {error_text(data)}", status=500)
+                raise ServerError(f"the server broke off an answer: {error_text(data)}", status=_status(event))
             self._take(event, now_s)
         except (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError):
             raise ServerError("the stream held an event that is not a completion in OpenAI's form") from None
@@ -128,6 +134,15 @@ class Answer:
             first_s = times[0] - (totals[0] - 1) * np.median(np.diff(times) / np.diff(totals))
             totals, times = np.r_[1, totals], np.r_[max(first_s, self.sent_s), times]
         return np.asarray(np.interp(np.arange(1, totals[-1] + 1), totals, times))
+
+
+def _status(event: dict[str, Any]) -> int:
+    """The HTTP status that an error within a stream stands for. Gateways give it as a number, as text or by name."""
+    error = event["error"] if isinstance(event.get("error"), dict) else event
+    words = [str(error.get(key)) for key in ("code", "status", "status_code", "type")]
+    if code := next((word for word in words if re.fullmatch(r"[45]\d\d", word)), None):
+        return int(code)
+    return next((status for name, status in _NAMED_STATUSES.items() if re.search(name, " ".join(words), re.I)), 500)
 
 
 def error_text(body: bytes) -> str:

@@ -33,6 +33,8 @@ _STANDARD: dict[str, Any] = {"stream_options": {"include_usage": True}}
 _ROUTES = ("completions", "chat/completions")
 _OWNERS = {"vllm": "vllm", "sglang": "sglang", "llamacpp": "llama.cpp"}  # engines say that they own their models
 _NOT_UNDERSTOOD = (400, 404, 405, 422, 501)
+_EMPTY = "the server's answer was empty"
+_UNWELCOME = (401, 403, 429)
 _GREETING_WORDS = 8, 24
 _MOST_BYTES = 2**22  # of a line, or of a reply that is not streamed
 _CONNECT_S = 10
@@ -42,13 +44,13 @@ class Endpoint:
     """It follows no redirect and no proxy. `greet` comes first."""
 
     def __init__(self, url: str, served_model: str | None, api_key_env: str | None) -> None:
-        self.url = _base(url)
+        self.url, self._routes = _base_and_routes(url)
         self.model = served_model
         self.context_tokens: int | None = None  # a request's limit, where the server gives it
         self.engine: str | None = None
         self.counts_tokens = True
         self._key = _key(api_key_env)
-        self._route, self._options = _ROUTES[0], _EXTRAS
+        self._route, self._options = self._routes[0], _EXTRAS
         self._tokens_a_word, self._template_tokens = 1.0, 0.0
         self._random = random.Random()  # unseeded, or a second run would find the first one's prompts in the cache
         secure = self.url.startswith("https:")
@@ -58,9 +60,11 @@ class Endpoint:
         """Finds the model, the form of request that the server takes and how it counts words. This also warms it up."""
         await self._find_model()
         refusals = []
-        for self._route, self._options in product(_ROUTES, (_EXTRAS, _STANDARD, {})):
+        for route, options in product(self._routes, (_EXTRAS, _STANDARD, {})):
+            self._route, self._options = route, options
             short = await self._ask(_GREETING_WORDS[0])
-            if not (short.error and short.error.status in _NOT_UNDERSTOOD):
+            # Ollama streams a model's thinking as empty text, except on the chat route.
+            if not (short.error and (short.error.status in _NOT_UNDERSTOOD or str(short.error) == _EMPTY)):
                 break
             refusals.append(short.error)
         else:
@@ -102,10 +106,11 @@ class Endpoint:
             if not (ended or answer.finish_reason) or answer.finish_reason in ("abort", "error"):
                 raise ServerError(f"the stream broke off after {answer.events} chunks")
             if not answer.chunk_s:
-                raise ServerError("the server's answer was empty", status=500)
+                raise ServerError(_EMPTY, status=500)
             answer.complete = True
         except ServerError as error:
-            answer.error = self._redacted(error)
+            in_stream = error.status in _UNWELCOME and not error.fatal
+            answer.error = self._redacted(self._refusal(error.status or 0, b"") if in_stream else error)
         if started:
             started.set()
 
@@ -193,8 +198,8 @@ async def _start_of(response: httpx.Response) -> bytes:
     return body
 
 
-def _base(text: str) -> str:
-    """The URL up to and with /v1. No message repeats it, since it may hold a password."""
+def _base_and_routes(text: str) -> tuple[str, tuple[str, ...]]:
+    """The URL up to its route, and the routes to try. No message repeats it, since it may hold a password."""
     example = "such as http://127.0.0.1:8000"
     try:
         url = httpx.URL(text.strip())
@@ -204,7 +209,12 @@ def _base(text: str) -> str:
         raise InputError(f"URL: needs http:// or https://, a host and a valid port, {example}.")
     if url.userinfo or url.query or url.fragment:
         raise InputError(f"URL: give the server's base alone, {example}. A key goes in --api-key-env's variable.")
-    return re.sub(r"(/v1(/models|(/chat)?/completions)?)?/*$", "", str(url)) + "/v1"
+    base = str(url).rstrip("/")
+    for route in reversed(_ROUTES):
+        if base.endswith(f"/{route}"):
+            return base.removesuffix(f"/{route}"), (route,)
+    base = re.sub(r"(?<=\d)/models$", "", base)
+    return base if re.search(r"/v\d\w*(/|$)", url.path) else f"{base}/v1", _ROUTES
 
 
 def _key(variable: str | None) -> str:
