@@ -64,7 +64,7 @@ def test_the_fit_recovers_a_known_card(tmp_path, model, options):
         lambda text: "\ufeff" + text.replace("\n", "\r\n"),
         lambda text: text.replace(",", ";").replace(".", ","),
         lambda text: re.sub(r"(?m)(^|(?<=,))(\d+)(?=,)", lambda count: f'"{int(count[0]):,}"', text),
-        lambda text: "MeasuredPasses of our card\n\n" + text.replace("_", " ").upper().replace(",", "\t"),
+        lambda text: "Passes of our card\n\n" + text.replace("_", " ").upper().replace(",", "\t"),
     ],
 )
 def test_rows_saved_by_a_spreadsheet_give_the_same_fit(tmp_path, resave):

@@ -12,7 +12,7 @@ from simulator.experiments.studies import grid
 from simulator.network import formats
 from simulator.results import timeseries
 from simulator.scenario import limits, network
-from simulator.tables import records, rows, table
+from simulator.tables import file, records, rows
 from tests.builders import TARGET, replay
 
 STATED = {
@@ -42,8 +42,9 @@ STATED = {
     "Characters in a line of a table": rows.MAX_LINE_CHARACTERS,
     "Columns in a table": rows.MAX_COLUMNS,
     "Characters in one JSON document": records.MAX_JSON_CHARACTERS,
-    "Cells in a channel, site or calibration table": table.MAX_CELLS,
+    "Cells in a channel, site or calibration table": file.MAX_CELLS,
     "Rows that `trace info` sums up": limits.MAX_TRACE_ROWS,
+    "Files of one trace": limits.MAX_TRACE_FILES,
 }
 
 
