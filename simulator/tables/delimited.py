@@ -103,13 +103,14 @@ def _find_header(path: Path, layouts: Layouts) -> tuple[int, str, list[str]]:
 
 
 def _bare_row(line: str) -> tuple[str, int] | None:
-    """The separator and the number of cells, if the line is several numbers or dates and nothing else."""
+    """The separator and the number of cells, if the line is a row of numbers or dates. It may have bad cells too."""
     for separator in "\t;| ,":
         cells = [
             cell.strip() for cell in next(csv.reader([line[:1000].strip()], delimiter=separator, skipinitialspace=True))
         ]
         cells = cells[:-1] if cells and not cells[-1] else cells
-        if len(cells) > 1 and all(is_number(cell) or (separator != " " and is_date(cell)) for cell in cells):
+        values = sum(is_number(cell) or (separator != " " and is_date(cell)) for cell in cells)
+        if len(cells) > 1 and values >= len(cells) / (1 if separator == " " else 2):
             return separator, len(cells)
     return None
 

@@ -164,11 +164,8 @@ class InputTable:
         return list(map(as_list, self._values(column)))
 
     def sums(self, column: str) -> NDArray[np.float64]:
-        """The sum of each cell, in a JSON column whose cells are lists of numbers."""
-        lists = self._values(column)
-        good = [isinstance(cell, list) and {*map(type, cell)} <= {int, float} for cell in lists]
-        self.require(np.array(good, dtype=bool), column, "a list of numbers")
-        return np.array([fsum(map(float, map(str, cell))) for cell in lists], dtype=np.float64)
+        """The sum of each cell, in a column of lists of numbers. NaN where a cell is anything else."""
+        return np.array([nan if cell is None else _sum(cell) for cell in self.lists(column)], dtype=np.float64)
 
     def dates(self, column: str) -> NDArray[np.float64]:
         """A column of dates, as seconds after the earliest."""
@@ -225,6 +222,13 @@ class InputTable:
         if self._chunk.separator and self.names[:2] == ["1", "2"]:
             return f"It has no header, so its columns go by their places, 1 to {len(self.names)}."
         return f"It has {', '.join(self.names):.300}." if self.names else "It is empty."
+
+
+def _sum(items: list[Any]) -> float:
+    try:
+        return fsum(map(float, items))
+    except (TypeError, ValueError, OverflowError):
+        return nan
 
 
 def _disagree(cells: tuple[Any, ...]) -> bool:

@@ -101,6 +101,7 @@ def test_any_log_through_a_mapping(tmp_path, text, keys):
     ("text", "keys", "message"),
     [
         ("timestamp,up\n2027-01-05,1", {}, r"It has timestamp, up\. .*radio\.uplink\.columns"),
+        ("n/a,8\n1,9", BY_PLACE, "line 1: 1 should be a number"),
         ("0 8\n1 9", {}, r"no header.*time_s = 1, rate_bits_per_s = 2"),
         ("0 8\n1 9", BY_PLACE | {"time_unit": None}, r"radio\.uplink\.time_unit"),
         ("0 8\n1 9", BY_PLACE | {"rate_unit": None}, r"radio\.uplink\.rate_unit"),

@@ -12,7 +12,7 @@ from tests.workload.files import lines
 
 
 def run(count=40, tokens=50, **load):
-    lists = {"input_lens": tokens, "output_lens": 3, "ttfts": 0.5, "itls": [0.25, 0.25]}
+    lists = {"input_lens": tokens, "output_lens": 3, "ttfts": 0.5, "itls": [0.25, "0.25"]}
     return {"total_input_tokens": 1, "completed": count} | load | {key: [cell] * count for key, cell in lists.items()}
 
 
