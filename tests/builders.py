@@ -90,6 +90,7 @@ def on_any_server(draw, scenarios):
         ("windowed", "ngram"),
         ("recurrent", "ngram"),
         ("windowed", "mixed"),
+        ("recurrent", "block"),
     )
     server = {"engine": draw(st.sampled_from(["bare", "vllm", "sglang", "llama.cpp"]))}
     if pair := draw(st.none() | st.sampled_from(pairs)):

@@ -59,7 +59,7 @@ def _download(name: str, out: Path) -> None:
         raise InputError(f"--out downloads a config by its name on Hugging Face, such as Qwen/Qwen3-8B, not '{name}'.")
     if out.is_dir() or out.suffix.lower() == ".toml":
         raise InputError(f"{out}: --out takes the name of a JSON file, such as config.json.")
-    content = download_config(name).read_bytes()
+    content = download_config(name)
     if out.exists() and out.read_bytes() != content:
         raise InputError(f"{out} is already here, and was left as it is. Move it, or choose another name.")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -87,14 +87,17 @@ def _fits(model: "Model", tokens: int) -> list[dict[str, Any]]:
 
 def _print(model: "Model", sizes: dict[str, Any]) -> None:
     active = f", of which a token uses {model.active_parameters / 1e9:,.2f}" if model.count("experts") else ""
+    state = f"; {model.state_bytes / 1e6:,.1f} of it is recurrent state, at its own" if model.state_bytes else ""
     lines = {
         "Parameters": f"{model.parameters / 1e9:,.2f} billion{active}",
         "Blocks": "; ".join(_block(block) for block in sorted(model.blocks, key=_order) if block.kind != "other"),
         "Weights": f"{sizes['weight_bytes'] / 1e9:,.2f} GB",
-        "KV": f"{sizes['kv_bytes'] / 1e6:,.1f} MB for one sequence of {sizes['tokens']:,} tokens, at 16 bits",
+        "KV": f"{sizes['kv_bytes'] / 1e6:,.1f} MB for one sequence of {sizes['tokens']:,} tokens, at 16 bits" + state,
         "Context": "its target's" if model.feeds_on_target else f"{model.context_tokens:,} tokens",
         "Drafts": ", ".join([*filter(None, [model.draft, "mtp" * bool(model.mtp_layers)]), "ngram"]),
     }
+    if model.feeds_on_target or model.block_drafts:
+        lines["Drafts"] = f"it is one, and makes {'all of a round' if model.block_drafts else 'a token'} in a pass"
     print(model.name, *(f"  {label:<12}{text}" for label, text in lines.items()), sep="\n")
     if sizes["fits"]:
         print(f"\n  {'Fits on':<18}Cards  Sequences of {sizes['tokens']:,} tokens, under vLLM")

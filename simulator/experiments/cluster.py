@@ -81,7 +81,9 @@ def _attempt(spec: RunSpec, pickled: bytes, files: dict[str, bytes]) -> RunOutpu
     multiprocessing.current_process().daemon = False  # as Dask's nanny starts it, a worker may have no children
     with tempfile.TemporaryDirectory() as scratch:
         # A file keeps its name and its folder's, from which a GPU or a model may take its own.
-        copies = [(path, Path(scratch, str(n), *Path(path).parts[1:][-2:])) for n, path in enumerate(spec.files)]
+        # Files of one folder stay together, as a config.json and its quantisation must.
+        folders = {Path(path).parent: str(number) for number, path in enumerate(spec.files)}
+        copies = [(path, Path(scratch, folders[Path(path).parent], *Path(path).parts[1:][-2:])) for path in spec.files]
         modules = Path(scratch, "modules")
         for name, (path, _) in spec.plugins.modules.items():
             stem = modules.joinpath(*name.split("."))

@@ -1,5 +1,6 @@
 """GPUs and models, by catalogue name or from a user's file."""
 
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,13 @@ def model_names() -> list[str]:
 
 
 def find_gpu(name: str, key: str = "server.gpu") -> Gpu:
-    return (_bundled_gpu if name in _names("gpus") else _gpu)(_find("gpus", name, key))
+    path = _find("gpus", name, key)
+    return (_bundled_gpu if path.parent == _HERE / "gpus" else _gpu)(path)
 
 
 def find_model(name: str, key: str = "server.model") -> Model:
-    return (_bundled_model if name in _names("models") else _model)(_find("models", name, key))
+    path = _find("models", name, key)
+    return (_bundled_model if path.parent == _HERE / "models" else _model)(path)
 
 
 def _gpu(path: Path) -> Gpu:
@@ -62,6 +65,8 @@ def _find(folder: str, name: str, key: str) -> Path:
         return _HERE / folder / f"{name}.toml"
     if Path(name).is_file():
         return Path(name)
+    if (spelt := re.sub(r"[\s_]+", "-", name.strip().lower())) in _names(folder):  # such as L40S, or RTX 4090
+        return _HERE / folder / f"{spelt}.toml"
     if Path(name).is_dir():
         raise InputError(f"{key}: {name} is a folder. Name a file, such as a model's config.json.")
-    raise InputError(f"{key}: '{name}' is neither in the catalogue nor a file. {suggest(name, _names(folder))}")
+    raise InputError(f"{key}: '{name}' is neither in the catalogue nor a file. {suggest(name.lower(), _names(folder))}")

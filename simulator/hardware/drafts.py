@@ -5,7 +5,7 @@ from dataclasses import replace
 from simulator.errors import InputError
 from simulator.hardware.catalogue import find_model
 from simulator.hardware.cost import PassCost
-from simulator.hardware.huggingface.reader import as_eagle_head
+from simulator.hardware.huggingface.draft_heads import as_eagle_head
 from simulator.hardware.machine import LoadedModel
 from simulator.hardware.model import Model
 
@@ -15,9 +15,9 @@ _LOOKUP_S = 5e-6  # assumed: the host's search of a sequence's own tokens, for e
 NGRAM = LoadedModel("n-grams", PassCost(0.0, 0.0, 0.0, overlap_s=-_LOOKUP_S), 0.0, 0.0, 2**62)
 
 
-def find_draft(name: str, target: Model | None) -> Model:
+def find_draft(name: str, target: Model | None, depth: int) -> Model:
     """`target` is None where it is a table in the paper's accounting."""
-    if name == "mtp":
+    if name.lower() == "mtp":
         if not (target and target.mtp_layers):
             raise InputError(
                 "server.draft: the model's config has no MTP layer (num_nextn_predict_layers or "
@@ -25,6 +25,8 @@ def find_draft(name: str, target: Model | None) -> Model:
             )
         return target.mtp_layer()
     draft = find_model(name, "server.draft")
+    if 0 < draft.block_drafts < depth:
+        raise InputError(f"server.draft_tokens: {draft.name} makes at most {draft.block_drafts}, by its block_size.")
     if target is None:
         return draft
     # The first EAGLE heads were published as Llamas of one layer.

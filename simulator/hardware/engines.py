@@ -4,9 +4,14 @@ import tomllib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-EngineName = Literal["bare", "vllm", "sglang", "trtllm", "llama.cpp"]
+from pydantic import BeforeValidator
+
+EngineName = Annotated[
+    Literal["bare", "vllm", "sglang", "trtllm", "llama.cpp"],
+    BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
+]
 FITTED = Path(__file__).with_name("fitted.toml")
 _WORKSPACE_BYTES = 1.7e9  # assumed: what activations and buffers take on each card
 

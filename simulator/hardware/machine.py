@@ -18,6 +18,7 @@ class LoadedModel:
     kv_bytes: float  # for each token, until a window fills
     context_tokens: int
     state_bytes: float = 0.0  # for each sequence, whatever its length
+    spare_bytes: float = 0.0  # more for each sequence: a draft's is its target's state after each drafted token
     kv_windows: tuple[tuple[int, float], ...] = ()  # a window's tokens, and the part of `kv_bytes` kept only within it
     experts: tuple[tuple[float, float], ...] = ()  # their part of `weight_bytes`, and the share that a token uses
     warning: str = ""  # for a run that uses it
@@ -30,7 +31,7 @@ class LoadedModel:
 
     def kv_line(self, context: float) -> tuple[float, float]:
         """A sequence's KV up to `cost.linear_until(context)`: a base, and bytes for each token in whole blocks."""
-        base, slope = self.state_bytes, self.kv_bytes
+        base, slope = self.state_bytes + self.spare_bytes, self.kv_bytes
         for tokens, kv_bytes in self.kv_windows:
             if context >= tokens:
                 base, slope = base + tokens * kv_bytes, slope - kv_bytes
@@ -38,7 +39,7 @@ class LoadedModel:
 
     def sequence_bytes(self, tokens: Amount) -> Amount:
         """All that is cached for one sequence of that length."""
-        held = self.state_bytes + tokens * self.kv_bytes
+        held = self.state_bytes + self.spare_bytes + tokens * self.kv_bytes
         for window, kv_bytes in self.kv_windows:
             held = held - (tokens > window) * (tokens - window) * kv_bytes
         return held

@@ -13,6 +13,10 @@ class Precision(NamedTuple):
     scale_bits: float = 0  # its share of its group's scale
     activation_bits: float = 16
 
+    @property
+    def stored_bits(self) -> float:
+        return self.bits + self.scale_bits
+
 
 @dataclass(frozen=True)
 class Block:
@@ -30,12 +34,12 @@ class Block:
     window: int | None = None  # the most tokens that it attends to
     sparse: bool = False  # it picks those from the whole context, and so must keep it all
     borrows: bool = False  # it reads an earlier layer's cache, and keeps none
-    state_values: int = 0  # held for each sequence, whatever its length
+    state_bytes: int = 0  # held for each sequence, whatever its length
     precision: Precision = Precision()  # noqa: RUF009
 
     @property
     def weight_bytes(self) -> float:
-        return self.count * self.parameters * (self.precision.bits + self.precision.scale_bits) / 8
+        return self.count * self.parameters * self.precision.stored_bits / 8
 
     def kv_bytes(self, bits: float, gpus: int = 1) -> float:
         """Of one token, on all cards together. Where there are more cards than KV heads, each card copies a head."""
@@ -64,9 +68,11 @@ class Model:
     embedding_parameters: int  # the tables that are only looked up in: 0 if they are the head's or another model's
     shares_head: bool = False  # the head is its target's, and takes no memory of its own
     feeds_on_target: bool = False  # an EAGLE head or an MTP layer, which drafts from its target's hidden states
+    block_drafts: int = 0  # the most tokens that it drafts in one pass, if it makes them all at once
     mtp_layers: int = 0  # of multi-token prediction, which are not among its blocks
     weight_bits: float = 16  # the precision that its file states; the blocks have the details
-    head_bits: float = 16  # of the head and the embeddings, which quantisation usually leaves alone
+    head_bits: float = 16  # quantisation usually leaves the head and the embeddings alone
+    embedding_bits: float = 16
     kv_bits: float = 16
     draft: str | None = None  # the small model of its family
     notes: tuple[str, ...] = ()  # on what its file left unsaid
@@ -81,7 +87,7 @@ class Model:
 
     @property
     def parameters(self) -> int:
-        return self._unquantised + sum(block.count * block.parameters for block in self.blocks)
+        return self._outside_blocks + sum(block.count * block.parameters for block in self.blocks)
 
     @property
     def layer_parameters(self) -> int:
@@ -91,19 +97,19 @@ class Model:
     @property
     def active_parameters(self) -> int:
         """All but the experts that a token does not use."""
-        return self._unquantised + self.layer_parameters
+        return self._outside_blocks + self.layer_parameters
 
     @property
     def state_bytes(self) -> int:
-        """Of one sequence's recurrent layers, at 16 bits."""
-        return 2 * sum(block.count * block.state_values for block in self.blocks)
+        """Of one sequence's recurrent layers."""
+        return sum(block.count * block.state_bytes for block in self.blocks)
 
     def at(self, bits: float | None) -> "Model":
         """With every block's weights at that precision. The file's own precision keeps the file's details."""
         if bits is None or bits == self.weight_bits:
             return self
         blocks = tuple(replace(block, precision=Precision(bits, 0, bits)) for block in self.blocks)
-        return replace(self, blocks=blocks, weight_bits=bits, head_bits=max(bits, 16))
+        return replace(self, blocks=blocks, weight_bits=bits, head_bits=max(bits, 16), embedding_bits=max(bits, 16))
 
     def as_gguf(self) -> "Model":
         """llama.cpp's files leave nothing at 16 bits in a quantised model. What others would is taken to be Q8_0."""
@@ -112,11 +118,13 @@ class Model:
         blocks = (
             replace(each, precision=Precision(_Q8_0)) if each.precision.bits >= 16 else each for each in self.blocks
         )
-        return replace(self, blocks=tuple(blocks), head_bits=_Q8_0)
+        return replace(self, blocks=tuple(blocks), head_bits=_Q8_0, embedding_bits=_Q8_0)
 
     def weight_bytes(self, bits: float | None = None) -> float:
         model = self.at(bits)
-        return sum(block.weight_bytes for block in model.blocks) + self._unquantised * model.head_bits / 8
+        head = 0 if self.shares_head else self.head_parameters
+        rest_bits = head * model.head_bits + (self._outside_blocks - head) * model.embedding_bits
+        return sum(block.weight_bytes for block in model.blocks) + rest_bits / 8
 
     def read_bytes(self, bits: float | None = None) -> float:
         """The weights that a pass of one token reads."""
@@ -149,6 +157,6 @@ class Model:
         return replace(self, name="its MTP layer", blocks=blocks, embedding_parameters=0, notes=(), **shared)  # type: ignore[arg-type]
 
     @property
-    def _unquantised(self) -> int:
+    def _outside_blocks(self) -> int:
         norms = (2 * self.layers + 1) * self.hidden
         return norms + self.embedding_parameters + (0 if self.shares_head else self.head_parameters)

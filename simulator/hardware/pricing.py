@@ -39,6 +39,10 @@ class Rates(Section):
         return self.model_copy(update={"flop_s": flop_s})
 
 
+def _weights(block: Block) -> int:
+    return block.count * block.parameters * (block.kind != "experts")
+
+
 class Kernel(NamedTuple):
     """How one kind of block differs from a dense one at 16 bits, which is what a card's `Rates` describe."""
 
@@ -90,7 +94,8 @@ class Pricing:
         launch_s += sum(
             each.count * (self._kernel(each).start_s + self.latent_s * each.latent) for each in model.blocks
         )
-        sequence_s = self.sequence_s + 2 * model.state_bytes / gpus * rates.kv_byte_s  # it is read and written
+        state_s = model.state_bytes / gpus * rates.kv_byte_s
+        sequence_s = self.sequence_s + 2 * state_s  # it is read and written
         logits_s = 0.0
         if self.softness == 1:
             sequence_s += (2 * model.layer_parameters / gpus + head_flops) * rates.decode_flop_s - arithmetic_s
@@ -108,7 +113,7 @@ class Pricing:
             fixed_s=launch_s + sum(each.unhidden_s(1.0, self.softness) for each in matrices),
             token_s=arithmetic_s + sending_s + self._moving_s(model),
             overlap_s=-sequence_s - logits_s,
-            logits_s=logits_s,
+            logits_s=logits_s and logits_s + state_s,  # each drafted token leaves a state, to go back to
             check_s=model.layers * self.check_layer_s,
             pair_s=sum(read.pair_s for read in reads),
             context_s=sum(read.context_s for read in reads),
@@ -116,6 +121,7 @@ class Pricing:
             windows=windows,
             matrices=tuple(matrices),
             softness=self.softness,
+            in_blocks=model.block_drafts > 0,
         )
 
     def routing(self, experts: Block) -> Iterator[tuple[float, float]]:
@@ -140,7 +146,7 @@ class Pricing:
         """A token's values, as they pass through memory from one kernel to the next."""
         hidden = model.hidden
         # Kernels that narrow the activations are fused with the norms before them, and so have paid for those.
-        wide = self._arithmetic(model.blocks[0].precision) in ("16", "widened")
+        wide = self._arithmetic(max(model.blocks, key=_weights).precision) in ("16", "widened")
         seconds = model.layers * hidden * self.activation_s * wide
         for block in model.blocks:
             if block.kind != "other":

@@ -9,6 +9,7 @@ from typing import Any
 
 from simulator.bundled import bundled
 from simulator.errors import InputError, suggest
+from simulator.hardware.huggingface.reader import quantisation_file
 from simulator.scenario.public_traces import PUBLIC_TRACES, cached_path
 from simulator.validation import BACKSLASHES
 
@@ -85,6 +86,7 @@ def missing_trace(path: Path) -> str:
 def hashes(data: dict[str, Any]) -> dict[str, str]:
     """The SHA-256 of each file that anchored `data` refers to, by path."""
     paths = [Path(table[name]) for _, table, name in path_slots(data)]
+    paths += [beside for path in paths if path.is_absolute() and (beside := quantisation_file(path))]
     return {str(path): sha256(path) for path in paths if path.is_absolute() and path.is_file()}
 
 

@@ -40,11 +40,13 @@ def machine_with(settings: ServerSettings, gpu: Gpu, target: Model | PaperModel)
     engine, gpus = ENGINES[settings.engine], settings.gpus
     shape = target.at(settings.stated("weight_bits") or gpu.weight_bits) if isinstance(target, Model) else None
     loaded, draft = _load(settings, gpu, shape or target), _draft(settings, gpu, shape)
-    timed_by_gpu = bool(shape) or (draft is not None and isinstance(settings.draft, str) and draft is not NGRAM)
+    timed_by_gpu = bool(shape) or (draft is not None and isinstance(settings.draft, str) and bool(draft.weight_bytes))
     host = gpu.host_under(settings.engine)
     memory_bytes = (settings.memory_bytes or engine.usable_bytes(gpu.memory_bytes)) * gpus
     if not settings.memory_bytes:
         memory_bytes -= (1 - engine.free_share) * max(memory_bytes - loaded.weight_bytes, 0)
+    if draft and loaded.state_bytes:
+        draft = replace(draft, spare_bytes=settings.draft_tokens * loaded.state_bytes)
     limits = gpu.limits or _NO_LIMITS
     kv_tokens = settings.kv_tokens or (None if settings.memory_bytes else limits.kv_tokens)
     machine = Machine(
@@ -88,13 +90,13 @@ def _load(settings: ServerSettings, gpu: Gpu, model: Model | PaperModel, drafts:
 
 def _draft(settings: ServerSettings, gpu: Gpu, target: Model | None) -> LoadedModel | None:
     choice = target.draft if settings.draft is None and target else settings.draft
-    if choice is None or choice == "none":
+    if choice is None or str(choice).lower() == "none":
         return None
-    if choice == "ngram":
+    if str(choice).lower() == "ngram":
         return NGRAM
     if isinstance(choice, PaperModel):
         return _load(settings, gpu, choice)
-    draft = find_draft(choice, target)
+    draft = find_draft(choice, target, settings.draft_tokens)
     loaded = _load(settings, gpu, draft, drafts=True)
     if target and draft.vocabulary != target.vocabulary and settings.engine == "vllm":
         warning = (

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import huggingface_hub
+from huggingface_hub.utils import EntryNotFoundError
 
 from tests.hardware.shapes import WINDOWED
 
@@ -18,14 +19,17 @@ def test_a_models_sizes_and_the_fewest_cards_that_hold_it(cli):
 
 def test_a_config_is_downloaded_by_name_and_replaces_no_other_file(cli, monkeypatch):
     def download(name, file):
-        if (name, file) != ("org/model", "config.json"):
+        if name not in ("org/model", "org/fp8"):
             raise OSError("404 Client Error\nand a long story")
-        Path("cached").write_text(json.dumps(WINDOWED))
+        if (name, file) == ("org/model", "hf_quant_config.json"):
+            raise EntryNotFoundError("404")
+        Path("cached").write_text(json.dumps(WINDOWED if file == "config.json" else {"quant_algo": "FP8"}))
         return "cached"
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     assert "6 attention over 64 tokens" in cli("model", "org/model", "--out", "mine.json").out
     assert json.loads(Path("mine.json").read_text()) == WINDOWED
+    assert "feed-forward at 8 bits" in cli("model", "org/fp8", "--out", "fp8.json").out
     Path("mine.json").write_text("mine")
     assert "already here" in cli("model", "org/model", "--out", "mine.json").err
     assert Path("mine.json").read_text() == "mine"

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from simulator.errors import InputError
 from simulator.hardware.catalogue import find_model, model_names
 from simulator.hardware.huggingface.reader import from_keys
+from simulator.scenario.files import hashes
 
 
 def llama_like(model_type, layers, hidden, heads, ffn, vocabulary, **more):
@@ -131,6 +132,7 @@ def test_experts_and_recurrent_layers_have_their_known_sizes(read, name):
         (LATENT, 4 * 1000 * 24 * 2),
         (LATENT | {"q_lora_rank": 8, "index_topk": 10, "index_head_dim": 6, "index_n_heads": 2}, 4 * 1000 * 30 * 2),
         (DELTA_NET | {"full_attention_interval": 4}, 1000 * 256 + 3 * (4 * 8 * 8 + 64 * 4) * 2),
+        (DELTA_NET | {"full_attention_interval": 4, "mamba_ssm_dtype": "float32"}, 256_000 + 3 * (256 * 4 + 256 * 2)),
     ],
 )
 def test_a_sequence_keeps_what_its_layers_need(read, keys, kv_bytes):
@@ -142,10 +144,13 @@ def test_published_files_match_transformers_and_the_catalogue(shared):
     with (shared / "data/models/answers.csv").open() as file:
         for row in csv.DictReader(file):
             model = find_model(str(shared / "data/models" / row["file"]))
-            ours = model.parameters, model.active_parameters, model.sequence_bytes(1024), model.sequence_bytes(32768)
+            # The answers count recurrent state at 16 bits, and these two keep all but their convolutions' at 32.
+            wider = {"Qwen3.5-27B.json": 48 * 48 * 128 * 128, "Nemotron-H-56B.json": 54 * 256 * 64 * 256}
+            kv_bytes = (model.sequence_bytes(tokens) - 2 * wider.get(row["file"], 0) for tokens in (1024, 32768))
+            ours = model.parameters, model.active_parameters, *kv_bytes
             assert ours == pytest.approx([int(figure) for figure in list(row.values())[2:6]], rel=0.001), row["file"]
             if (name := row["file"].removesuffix(".json").lower()) in model_names():
-                assert replace(model, name=name, draft=None) == replace(find_model(name), draft=None)
+                assert replace(model, name=name, draft=None, notes=()) == replace(find_model(name), draft=None)
 
 
 GROUP = {"targets": ["Linear"], "weights": {"num_bits": 4, "type": "float", "group_size": 16}}
@@ -155,7 +160,7 @@ EACH_ATTENTION = [f"model.layers.{layer}.self_attn.{part}_proj" for layer in ran
 @pytest.mark.parametrize(
     ("stated", "attention_bits", "other_bits"),
     [
-        ({"quant_method": "fp8", "modules_to_not_convert": ["lm_head", "model.layers.0.self_attn"]}, 8, 8),
+        ({"quant_method": "fp8", "modules_to_not_convert": ["lm_head"]}, 8, 8),
         ({"quant_method": "awq", "bits": 4, "group_size": 128}, 4.125, 4.125),
         ({"quant_method": "gptq", "bits": 8, "group_size": -1}, 8, 8),
         ({"quant_method": "bitsandbytes", "load_in_4bit": True}, 4.5, 4.5),
@@ -163,15 +168,65 @@ EACH_ATTENTION = [f"model.layers.{layer}.self_attn.{part}_proj" for layer in ran
         ({"config_groups": {"a": GROUP}, "ignore": EACH_ATTENTION}, 16, 4.5),
         ({"config_groups": {"a": GROUP}, "ignore": ["re:.*mlp\\.(gate|up|down)_proj.*", "vision.self_attn"]}, 4.5, 16),
         ({"quantized_layers": {name: {"quant_algo": "FP8"} for name in EACH_ATTENTION}}, 8, 16),
-        ({"quant_method": "new"}, 16, 16),
+        ({"quant_method": "bitsandbytes", "load_in_4bit": True, "bnb_4bit_use_double_quant": True}, 4.125, 4.125),
+        ({"quant_method": "fp8", "modules_to_not_convert": ["model.layers.0.self_attn"]}, 10, 8),
+        ({"quant_algo": "FP8", "exclude_modules": ["model.layers.0*", "model.layers.3.*", "*.mlp.gate"]}, 12, 12),
+        ({"quant_algo": "FP8", "exclude_modules": ["model.layers.*.self_attn.q_proj"]}, 12, 8),
+        ({"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["re:.*gate.*", "visual.*"]}}, 4.5, 4.5),
+        ({"quant_method": "gptq", "bits": 4, "dynamic": {"-:.*attn.*": {}, r"+:.*\.0\..*": {"bits": 8}}}, 16, 5),
+        (
+            {"quant_method": "gptq", "bits": 4, "modules_in_block_to_quantize": [["mlp.up_proj"], ["mlp.down_proj"]]},
+            16,
+            4,
+        ),
+        ({"quant_method": "quark", "global_quant_config": {"weight": {"dtype": "fp4", "group_size": 32}}}, 4.25, 4.25),
+        ({"quant_method": "exl2", "bits": 4.65}, 4.65, 4.65),
+        ({"quant_method": "experts_int8"}, 16, 16),
     ],
 )
 def test_weights_take_their_files_precision_unless_another_is_stated(read, stated, attention_bits, other_bits):
     model, attention, other = read(SMALL | {"quantization_config": stated}), 4 * 4 * 64 * 64, 4 * 3 * 64 * 128
     rest = 2 * (2 * 1000 * 64 + 9 * 64)
-    assert model.weight_bytes() == rest + (attention * attention_bits + other * other_bits) / 8
+    assert model.weight_bytes() == pytest.approx(rest + (attention * attention_bits + other * other_bits) / 8)
     assert model.weight_bytes(16) == rest + 2 * (attention + other)
-    assert bool(model.notes) == (stated.get("quant_method") == "new")
+
+
+def test_the_head_is_quantised_only_where_the_file_says_so(read):
+    def saved(**keys):
+        return read(SMALL | {"quantization_config": {"bits": 8}}).weight_bytes() - read(SMALL | keys).weight_bytes()
+
+    group = {"weights": {"num_bits": 8}, "targets": ["Linear", "lm_head"]}
+    assert saved(quantization_config={"config_groups": {"a": group}}) == 1000 * 64
+    assert saved(quantization_config={"bits": 8, "lm_head": True}) == 1000 * 64
+    assert saved(quantization={"bits": 8}) == pytest.approx(
+        2 * 1000 * 64, rel=0.01
+    )  # as MLX saves it, with the embeddings
+
+
+def test_a_dense_block_beside_experts_is_left_out_without_them(read):
+    keys = {"num_experts": 4, "num_experts_per_tok": 1, "quantization_config": {"bits": 4, "ignore": ["*.mlp*"]}}
+    assert read(SMALL | keys).weight_bits == 4  # attention's
+    for beside, bits in (({}, 16), ({"enable_moe_block": True}, 4)):
+        assert [each.precision.bits for each in read(SMALL | keys | beside).blocks if each.kind == "experts"] == [bits]
+
+
+def test_the_file_beside_a_config_gives_its_quantisation_and_is_among_a_scenarios_files(read, tmp_path):
+    beside = tmp_path / "hf_quant_config.json"
+    beside.write_text(json.dumps({"quantization": {"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8"}}))
+    model = read(MODERN["GLM-4.5-Air"][2])
+    assert (model.weight_bytes() / 1e9, model.kv_bits) == (pytest.approx(105.7 * 4.5 / 8 + 1.24 * 2, rel=0.005), 8)
+    assert str(beside) in hashes({"server": {"model": str(tmp_path / "config.json")}})
+    assert read(LLAMA | {"quantization_config": {"quant_method": "modelopt"}}).weight_bits == 4
+    assert read(LLAMA | {"quantization_config": {"quant_method": "gptq", "bits": 8}}).weight_bits == 8
+    assert read(LLAMA, "another.json").weight_bits == 16
+
+
+def test_a_wrapper_gives_its_language_model_with_its_quantisation_and_names_what_is_left_out(read):
+    thinker = {"audio_config": {"d_model": 8}, "text_config": LLAMA | {"quantization_config": None}}
+    outer = {"model_type": "omni", "talker_config": {}, "quantization_config": {"quant_method": "fp8"}}
+    model = read(outer | {"thinker_config": thinker})
+    assert (model.parameters, model.weight_bits) == (read(LLAMA).parameters, 8)
+    assert "its talker_config, audio_config takes no memory" in model.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -195,6 +250,20 @@ def test_weights_take_their_files_precision_unless_another_is_stated(read, state
         ({"hidden_size": "4096"}, "hidden_size should be a count"),
         ({"num_attention_heads": 0}, "num_attention_heads should be a count"),
         ({"intermediate_size": None}, "intermediate_size is missing"),
+        ({"quantization_config": {"quant_method": "new"}}, r"quantization_config \(new\) is not understood"),
+        ({"compression_config": {"bits": 8, "sparsity_config": {"format": "sparse-24-bitmask"}}}, "sparsity_config"),
+        ({"quantization_config": {"bits": 8, "ignore": ["re:("]}}, "not a regular expression"),
+        ({"expert_dtype": "fp4"}, "key expert_dtype"),
+        (DELTA_NET | {"full_attention_interval": 4, "mamba_ssm_dtype": "int8"}, "int8, in mamba_ssm_dtype"),
+        ({"text_config": LLAMA, "diffusion_head_config": {"layers": 4}}, "key diffusion_head_config"),
+        ({"num_codebooks": 32}, "key num_codebooks"),
+        ({"text_model_id": "org/model"}, "another file .text_model_id"),
+        ({"model_type": "new", "hidden_act": "silu", "mask_token_id": 5}, "key mask_token_id"),
+        ({"architectures": ["LlamaForSequenceClassification"]}, "key architectures"),
+        ({"medusa_num_heads": 4}, "key medusa_num_heads"),
+        ({"block_size": 8, "markov_rank": 256}, "key markov_rank"),
+        ({"block_size": 8, "dflash_config": {"conv_kernel_size": 2}}, "key dflash_config.conv_kernel_size"),
+        ({"speculators_model_type": "new", "transformer_layer_config": LLAMA}, "key speculators_model_type"),
         ({"model_type": None}, "no model_type"),
     ],
 )
@@ -207,6 +276,7 @@ def test_what_is_not_understood_is_refused_by_its_key(read, keys, message):
 def test_any_value_of_any_key_is_read_or_refused_in_words(data):
     config = data.draw(st.sampled_from([config for *_, config in MODERN.values()]))
     keys = [*config, "layer_types", "quantization_config", "rope_scaling", "sliding_window_pattern", "per_layer_config"]
+    keys += ["dflash_config", "mamba_ssm_dtype", "quantization", "speculators_model_type", "text_config"]
     odd = st.sampled_from([None, True, 0, -1, 1, 2.5, math.nan, math.inf, 10**30, "x", [], [[]], [1, {}], {"bits": {}}])
     with contextlib.suppress(InputError):
         model = from_keys(config | {data.draw(st.sampled_from(keys)): data.draw(odd)}, "config.json")
@@ -234,9 +304,9 @@ def test_sizes_that_a_file_leaves_out_are_its_familys(read):
 
 @pytest.mark.parametrize(
     ("kind", "original", "tokens"),
-    [("yarn", 8192, 32768), ("yarn", 2048, 8192), ("llama3", 8192, 8192), ("linear", 0, 32768), ("dynamic", 0, 32768)],
+    [("yarn", 8192, 8192), ("yarn", 2048, 8192), ("llama3", 8192, 8192), ("linear", 0, 32768), ("dynamic", 0, 32768)],
 )
-def test_scaled_positions_stretch_the_context(read, kind, original, tokens):
+def test_only_linear_and_dynamic_scaling_stretch_the_context(read, kind, original, tokens):
     scaling = {"rope_type": kind, "factor": 4.0, "original_max_position_embeddings": original}
     assert read(LLAMA | {"rope_scaling": scaling}).context_tokens == tokens
 

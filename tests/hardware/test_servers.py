@@ -10,7 +10,7 @@ from simulator.hardware.catalogue import find_gpu
 from simulator.scenario.machine import build_machine, with_limits
 from simulator.scenario.server import ServerSettings
 from tests.builders import TARGET, replay, scenario
-from tests.hardware.shapes import CARD, DENSE, EXPERTS, WINDOWED, written
+from tests.hardware.shapes import CARD, DENSE, EXPERTS, RECURRENT, WINDOWED, written
 
 HEAD = DENSE | {"num_hidden_layers": 1, "max_position_embeddings": 64}
 LAYER = 2048 * 128 * 2 * (16 + 4) + 3 * 2048 * 8192  # parameters
@@ -97,6 +97,37 @@ def test_an_eagle_head_shares_its_targets_embeddings_and_context(tmp_path, keys,
     server = written(tmp_path, draft=str(tmp_path / "head.json"))
     assert build_machine(ServerSettings(**server)).draft.weight_bytes == pytest.approx(2 * parameters, rel=1e-3)
     assert summary(tmp_path, server, [(0, 3000, 20)], "fcfs-sd")["modes"]["sd"] == 1
+
+
+FLASH = DENSE | {"num_hidden_layers": 2, "block_size": 8, "dflash_config": {"target_layer_ids": [1, 3, 5]}}
+SPECULATORS = {
+    "speculators_model_type": "dflash", "block_size": 8, "aux_hidden_state_layer_ids": [2, 4, 6],
+    "transformer_layer_config": DENSE | {"num_hidden_layers": 2},
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("keys", [FLASH, SPECULATORS])
+def test_a_block_draft_shares_its_targets_tables_and_drafts_in_one_pass(tmp_path, keys):
+    (tmp_path / "flash.json").write_text(json.dumps(keys))
+    server = written(tmp_path, draft=str(tmp_path / "flash.json"), draft_tokens=7)
+    machine = build_machine(ServerSettings(**server))
+    assert machine.draft.weight_bytes == pytest.approx(2 * (2 * LAYER + 3 * 2048**2), rel=1e-3)
+    assert [(each.of_draft, each.tokens) for each in machine.round(7).passes] == [(True, 8), (False, 8)]
+    with pytest.raises(InputError, match="at most 7, by its block_size"):
+        build_machine(ServerSettings(**server | {"draft_tokens": 8}))
+
+
+def test_a_sequence_that_drafts_keeps_one_more_recurrent_state_for_each_drafted_token(tmp_path):
+    machine = build_machine(ServerSettings(**written(tmp_path, RECURRENT, draft="ngram", draft_tokens=5)))
+    state_bytes = 7 * 4096 * (16 + 4) * 2
+    assert [machine.sequence_bytes(0, drafted) for drafted in (False, True)] == [state_bytes, 6 * state_bytes]
+    assert machine.draft.kv_line(0) == (5 * state_bytes, 0)
+
+
+def test_names_may_have_any_letter_case():
+    typed = ServerSettings(gpu="RTX 4090", model="Qwen3-8B", draft="NGram", engine="vLLM")
+    plain = ServerSettings(gpu="rtx-4090", model="qwen3-8b", draft="ngram", engine="vllm")
+    assert build_machine(typed) == build_machine(plain)
 
 
 def test_an_mtp_layer_is_one_more_of_the_targets_and_ngrams_cost_no_memory(tmp_path):

@@ -29,6 +29,7 @@ _CHOSEN = (
     "moe_topk",
     "moe_top_k",
 )
+_STATE_BYTES = {"float32": 4, "auto": 2, "bfloat16": 2, "float16": 2}
 
 
 class Layers:
@@ -124,7 +125,13 @@ class Layers:
             config.get("block_size")
         else:
             raise config.refusal("has linear_attention or state-space layers, but no keys that give their size")
-        return Block("recurrent", 1, parameters + convolved * taps, state_values=state + convolved * taps)
+        # As in vLLM, the convolution's inputs keep 16 bits, and Kimi's state has 32 unless its file says otherwise.
+        default = "float32" if config.has("linear_num_heads") else "auto"
+        dtype = config.get("mamba_ssm_dtype", "mamba_ssm_cache_dtype", default=default)
+        if str(dtype) not in _STATE_BYTES:
+            raise config.refusal(f"keeps its state as {dtype!s:.30}, in mamba_ssm_dtype or mamba_ssm_cache_dtype")
+        state_bytes = state * _STATE_BYTES[dtype] + 2 * convolved * taps
+        return Block("recurrent", 1, parameters + convolved * taps, state_bytes=state_bytes)
 
     def _mamba(self) -> tuple[int, int, int]:
         """Its parameters, the values of its state, and the channels that it convolves."""

@@ -7,21 +7,29 @@ from simulator.errors import InputError
 from simulator.hardware.huggingface.families import KNOWN, SIZES, defaults
 
 _MOST = 10**8
-_NESTS = ("text_config", "llm_config", "language_config", "transformer_layer_config")
-# A nested language model takes these from outside.
-_INHERITED = (
-    "model_type", "architectures", "tie_word_embeddings", "quantization_config", "quantization", "is_encoder_decoder",
-    "draft_vocab_size", "target_hidden_size", "speculators_model_type",
+_NESTS = (
+    "text_config", "llm_config", "language_config", "language_model_config", "text_model_config", "lm_config",
+    "transformer_layer_config",
 )  # fmt: skip
+QUANTISATION = "quantization_config", "compression_config", "quantization"
+# A nested language model takes these from outside: its labels, its precision, and what makes it a draft.
+_INHERITED = re.compile(
+    rf"^(model_type|architectures|tie_word_embeddings|is_encoder_decoder|{'|'.join(QUANTISATION)}|block_size)$"
+    r"|draft|target_|speculators_|aux_hidden|markov_|selector_|_anchor|backbone_|codebook|depth_decoder"
+    r"|diffusion_head|flow_head"
+)
+# Parts beside the language model, which are not simulated.
+_TOWERS = re.compile(r"(vision|visual|audio|speech|sound|encoder|talker|2wav)\w*_config$")
 # A key with one of these words shapes the model, so it must have been read, unless it only tunes a known part.
 _STRUCTURAL = (
     r"expert|moe|mamba|ssm|state_size|linear_|lora|swa_|compress_|block_configs|per_layer|loop|cycles|recurr|lru_|rwkv"
-    r"|ut_steps|cross_att|altup|^hc_|attn_res|cca_"
+    r"|ut_steps|cross_att|altup|^hc_|attn_res|cca_|codebook|depth_decoder"
+    r"|diffusion|flow_head|^canvas_"
 )
 # So may these. In a known family, whose shape needs no other keys, they are leftovers from its training.
 _SUSPECT = r"conv|_rank|index|window|sparse|layer|block|encoder|ngram|kv_|adapter"
 _TUNING = re.compile(
-    r"norm|_eps|bias|drop|scal|loss|coef|factor|multiplier|dtype|_act$|_act_|activation|rope|init|token_id|token_index"
+    r"norm|_eps|bias|drop|scal|loss|coef|factor|multiplier|(?<!expert_)dtype|_act$|_act_|activation|rope|init|token_id|token_index"
     r"|kernels|chunk_size|overlap|_group$|limit|_fp32|_fn$|strategy|_min$|_max$|eigval|mtp|no_repeat|vision|audio|image"
     r"|mm_|use_|eagle|moe_(capacity|gate|router|impl|mode)|aux_hidden|layer_ids$|^max_window_layers|qk_"
 )
@@ -32,10 +40,15 @@ class Config:
         whole = whole if isinstance(whole, dict) else {}
         if isinstance(thinker := whole.get("thinker_config"), dict):
             whole = whole | thinker
+        self.towers = [key for key, value in whole.items() if _TOWERS.search(key) and isinstance(value, dict)]
         if text := next((whole[key] for key in _NESTS if isinstance(whole.get(key), dict)), None):
-            whole = {key: whole[key] for key in _INHERITED if whole.get(key) is not None} | text
+            whole = {key: value for key, value in whole.items() if value is not None and _INHERITED.search(key)} | {
+                key: value for key, value in text.items() if value is not None or key not in QUANTISATION
+            }
         if not isinstance(whole.get("model_type"), str):
             raise InputError(f"{where}: has no model_type. Give the config.json that comes with the model's weights.")
+        if isinstance(borrowed := whole.get("text_model_id"), str):
+            raise InputError(f"{where}: its language model is in another file (text_model_id). Give {borrowed:.80}'s.")
         self.where = where
         self.family: str = whole["model_type"]
         self._keys = defaults(self.family) | whole
@@ -88,7 +101,8 @@ class Config:
     def refuse_the_unread(self) -> None:
         structural = re.compile(_STRUCTURAL if self.family in KNOWN else f"{_STRUCTURAL}|{_SUSPECT}")
         for key, value in self._keys.items():
-            if value and key not in self._read and structural.search(key) and not _TUNING.search(key):
+            known = key in self._read or key in self.towers or _TUNING.search(key)
+            if value and structural.search(key) and not known:
                 raise self.refusal(f"has a structure that is not understood here, shown by the key {key}")
 
     def refusal(self, reason: str) -> InputError:

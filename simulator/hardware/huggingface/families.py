@@ -8,7 +8,7 @@ _GATED = (
     "granitemoe granitemoehybrid helium hunyuan_v1_dense jamba kimi_k2 kimi_linear lfm2 lfm2_moe llama llama4_text "
     "mamba mamba2 mimo_v2_flash minimax minimax_m2 ministral ministral3 mistral mixtral olmo olmo2 olmo3 olmoe phi3 "
     "phimoe qwen2 qwen2_5_vl qwen2_5_vl_text qwen2_moe qwen2_vl qwen2_vl_text qwen3 qwen3_5_moe_text qwen3_5_text "
-    "qwen3_moe qwen3_next qwen3_vl_moe_text qwen3_vl_text seed_oss smollm3 stablelm"
+    "qwen3_moe qwen3_next qwen3_vl_moe_text qwen3_vl_text seed_oss smollm3 stablelm minicpm5_moe muse_glimmer_text"
 )
 # Their feed-forward block has two matrices, and not three.
 _PLAIN = (
@@ -38,10 +38,11 @@ _SIZES = {
     "qwen2": (4096, 22016, 32, 32, None, None, 151_936, 32768),
     "qwen3": (4096, 22016, 32, 32, None, 128, 151_936, 32768),
 }
+_GATED_ATTENTION = "afmoe", "minicpm5_moe", "muse_glimmer_text", "qwen3_5_moe_text", "qwen3_5_text"
 _ENDLESS = {"max_position_embeddings": 10**7}  # a recurrent model has no limit
 _OTHERS: dict[str, dict[str, Any]] = {
     **{family: {"head_dim": 128} for family in ("ernie4_5", "glm", "glm4", "ministral3", "seed_oss")},
-    **{family: {"attn_output_gate": True} for family in ("afmoe", "qwen3_5_moe_text", "qwen3_5_text")},
+    **{family: {"attn_output_gate": True} for family in _GATED_ATTENTION},
     **dict.fromkeys(("falcon_mamba", "mamba", "mamba2"), _ENDLESS),
     "bloom": {"max_position_embeddings": 2048},  # it has no limit; this is the length that it was trained on
     "cohere2": {"sliding_window": 4096, "sliding_window_pattern": 4},
@@ -62,6 +63,7 @@ _OTHERS: dict[str, dict[str, Any]] = {
     },
     "mimo_v2_flash": {"swa_num_key_value_heads": 8},
     "mistral": {"sliding_window": 4096},
+    "nemotron_h": {"mamba_ssm_cache_dtype": "float32"},
     "mixtral": {"num_local_experts": 8, "num_experts_per_tok": 2},
     **{family: {"use_sliding_window": False} for family in ("qwen2", "qwen2_moe", "qwen3_moe")},
     "qwen3_next": {"attn_output_gate": True, "num_nextn_predict_layers": 1},
