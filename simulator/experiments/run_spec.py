@@ -51,6 +51,7 @@ class RunSpec:
     plugins: PackedPlugins
     hashes: dict[str, str]  # of the scenario's files, by path
     keep: bool = False  # send back the run's result files too
+    speed: float = 1  # at which a DataFrame of requests is played
     package: str = field(default_factory=package_digest)
     # On a machine that was sent copies: where each file is, and the folder of the modules.
     moved: dict[str, str] = field(default_factory=dict)
@@ -64,7 +65,8 @@ class RunSpec:
     def key(self) -> str:
         """Equal for two specs only if they give the same results, while the modules that the run imports stay."""
         versions, code = (self.package, np.__version__, sys.version_info[:2]), (self.plugins.names, self.plugins.digest)
-        parts = self.data, self.seed, self.label, code, sorted(self.files.items()), versions
+        speed = self.speed if "requests" in self.plugins.record else 1
+        parts = self.data, self.seed, self.label, code, speed, sorted(self.files.items()), versions
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
@@ -147,7 +149,10 @@ def _run(spec: RunSpec) -> Result:
     data = (copy.deepcopy(spec.data) if spec.moved else spec.data) | {"seed": spec.seed}
     for _, table, name in path_slots(data) if spec.moved else ():
         table[name] = spec.moved.get(table[name], table[name])
-    return simulation.run(validate(Scenario, data, "scenario"), **spec.plugins.unpack(spec.moved))
+    plugins = spec.plugins.unpack(spec.moved)
+    if "requests" in plugins and spec.speed != 1:
+        plugins["requests"]["arrival_s"] = plugins["requests"]["arrival_s"].astype(float) / spec.speed
+    return simulation.run(validate(Scenario, data, "scenario"), **plugins)
 
 
 def _check_files(spec: RunSpec, imported: dict[str, str]) -> None:

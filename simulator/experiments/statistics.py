@@ -36,12 +36,10 @@ def mean_intervals(values: Floats) -> tuple[Floats, Floats, Floats]:
     return mean, mean - half, mean + half
 
 
-def share_interval(share: float, trials: float) -> tuple[float, float]:
-    """Clopper and Pearson's 95% interval for a share seen in that many independent trials."""
+def share_intervals(shares: Floats, trials: Floats) -> tuple[Floats, Floats]:
+    """The ends of Clopper and Pearson's 95% intervals, for shares seen in that many independent trials."""
     from scipy.special import betaincinv
 
-    hits, misses = share * trials, (1 - share) * trials
-    return (
-        float(betaincinv(hits, misses + 1, 0.025)) if hits else 0.0,
-        float(betaincinv(hits + 1, misses, 0.975)) if misses else 1.0,
-    )
+    hits, misses = shares * trials, (1 - shares) * trials
+    low, high = betaincinv(hits, misses + 1, 0.025), betaincinv(hits + 1, misses, 0.975)
+    return np.where(hits == 0, 0, low), np.where(misses == 0, 1, high)

@@ -9,6 +9,7 @@ import numpy as np
 
 from simulator.clock import SECOND
 from simulator.request import Requests
+from simulator.results.backlog import backlog_figures
 from simulator.results.bandwidth import bandwidth_warnings
 from simulator.results.causes import find_causes
 from simulator.results.columns import cell_names, epochs_table, requests_table, tokens_table
@@ -108,8 +109,9 @@ def build_result(
     summary = {
         "version": RESULTS_FORMAT,
         "assumed": assumed(scenario, requests, servers) | {"trust": f"{level}: {reason}"},
-        **figures(counted, series, episodes, limits.bind(requests), analysis.warmup_s),
+        **figures(counted, series, episodes, limits.bind(requests), analysis.warmup_s, bool(scenario.workload.clients)),
         "tasks": task_figures(table, warm),
+        "backlog": backlog_figures(table),
         "clock_start": clock_start,
         "window_s": window_s,
         "warmup_requests": warm,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from simulator.request import Floats, Requests
+from simulator.results.backlog import sending_end_s
 from simulator.results.breakdown import by_class, by_size, fairness, spread
 from simulator.results.drafting import drafting_figures
 from simulator.results.episodes import episode_figures
@@ -16,19 +17,24 @@ from simulator.results.timeseries import share
 from simulator.scenario.schema import Scenario
 
 
-def figures(table: Table, series: Table, episodes: Table, judged: bool, start_s: float) -> dict[str, Any]:
+def figures(
+    table: Table, series: Table, episodes: Table, judged: bool, start_s: float, closed_loop: bool
+) -> dict[str, Any]:
     """Of the requests that count, which arrived from `start_s` on. They are `judged` if any has a deadline."""
     outcomes, judged = table.counts("outcome"), judged and len(table) > 0
     on_time, finished = table["miss_cause"] < 0, ~np.isnan(table["latency_s"])
     windows = share(series["on_time"], series["arrivals"])
     span_s = float((table["arrival_s"] + table["elapsed_s"]).max()) - start_s if len(table) else 0.0
+    # Runs of the same arrivals take different times to drain, which must not set their goodputs apart.
+    sending_s = max(sending_end_s(table) - start_s, 0)
+    offered_s = max(sending_s, span_s - sending_s) if judged and not closed_loop else span_s
     return {
         "requests": len(table),
         "outcomes": outcomes,
         "on_time_share": outcomes["on_time"] / len(table) if judged else None,
         "worst_window_on_time_share": float(np.nanmin(windows)) if judged else None,
         "episodes": episode_figures(episodes),
-        "goodput_per_s": outcomes["on_time"] / span_s if span_s > 0 else 0.0,
+        "goodput_per_s": outcomes["on_time"] / offered_s if offered_s > 0 else 0.0,
         **{name: spread(table[name][finished]) for name in ("ttft_s", "tpot_s", "latency_s")},
         "itl_s": spread(gaps_s := table["longest_gap_s"]) | {"max": _largest(gaps_s)},
         "slack_s": spread(table["deadline_s"] - table["latency_s"], (50, 10, 1)),
@@ -36,7 +42,7 @@ def figures(table: Table, series: Table, episodes: Table, judged: bool, start_s:
         "miss_causes": table.counts("miss_cause"),
         "radio_causes": table.counts("radio_cause"),
         "fairness": fairness(table, on_time, judged),
-        "by_class": by_class(table, on_time, judged, span_s),
+        "by_class": by_class(table, on_time, judged, offered_s),
         "by_size": {name: by_size(table[name], on_time, judged) for name in ("input_tokens", "output_tokens")},
         "span_s": span_s,
         **work_figures(table, span_s),

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import brentq
-from scipy.stats import binomtest
 
 import simulator
-from simulator.experiments.statistics import mean_interval, share_interval
+from simulator.experiments.statistics import mean_interval
 from simulator.experiments.studies import loads
 from simulator.experiments.studies.crossing import STEPS_TO_DOUBLE, Crossing, factor
 from simulator.experiments.studies.grid import Grid
@@ -134,12 +133,12 @@ def test_a_queue_recovers_from_the_rate_at_which_its_backlog_drains_in_time():
     assert row["recovers_per_s"] == pytest.approx(5.25, rel=0.05)
     assert row["bears_per_s"] == pytest.approx(10, rel=0.03)
     assert row["peak_per_s"] == pytest.approx(3 * row["rate_per_s"])
-    assert f"up to {row['peak_per_s']:.3g} requests a second in the surge and {row['rate_per_s']:.3g} without" in str(
+    assert f"{row['peak_per_s']:.3g} requests a second in the surge, on a base rate of {row['rate_per_s']:.3g}" in str(
         found
     )
     assert "within 2 s of the end of the surge. Between those loads it looks healthy" in str(found)
     assert found.runs["rate_per_s"].is_monotonic_increasing  # the two other searches add no rows
-    assert recovery_scenarios(scenario, None)[0] == 4
+    assert recovery_scenarios(find_loads(scenario), None)[0] == 4
 
 
 def test_recovery_is_sought_at_loads_that_leave_few_requests_after_the_surge():
@@ -209,9 +208,37 @@ def test_a_question_with_no_answer_is_refused(overrides, options, words):
         capacity(queue(overrides), **options)
 
 
-@pytest.mark.parametrize("hits", [0, 19, 20])
-def test_seeds_that_agree_by_chance_get_the_exact_binomial_interval(hits):
-    assert share_interval(hits / 20, 20) == pytest.approx(binomtest(hits, 20).proportion_ci())
+@pytest.mark.parametrize("events", [[], [{"kind": "throttle", "start_s": 1, "duration_s": 0.1, "factor": 1.01}]])
+def test_a_steady_rate_counts_only_if_the_server_keeps_up_with_it(events):
+    # It serves 10 a second. In 4 s, even 80 a second would all meet this deadline.
+    arrivals = {"rate_per_s": 7, "duration_s": 4, "gap_cv": 0}
+    scenario = queue({"workload.arrivals": arrivals, "workload.classes.default.deadline_s": 30, "events": events})
+    found = capacity(scenario, seeds=1)
+    [result] = found.summary["results"]
+    assert result["rate_per_s"]["mean"] == pytest.approx(10, rel=0.025)
+    assert result["falls_behind"]
+    assert "the backlog keeps growing" in str(found)
+    assert (found.runs["duration_s"].max() > 4) == (not events)  # a longer run would water the event down
+
+
+def test_a_run_is_lengthened_until_its_sessions_overlap_as_they_would_for_good():
+    # Four turns a session make 2.5 sessions a second the most. In 5 s, no turn would meet a later one.
+    turns = {"workload.classes.default.turns": 4, "workload.classes.default.think_s": 6}
+    scenario = queue(turns | {"workload.arrivals": {"rate_per_s": 2, "duration_s": 5, "gap_cv": 0}})
+    assert 2 < capacity(scenario, seeds=1).table["rate_per_s"].item() < 2.55
+
+
+def test_each_class_is_held_to_the_target_and_the_one_that_binds_is_named():
+    # With gaps g below the service time, request k waits k (service - g). Only the last has a tight deadline.
+    requests = pd.DataFrame({"arrival_s": np.arange(40) / 2, "class": ["bulk"] * 39 + ["voice"], "deadline_s": 9.0})
+    requests.loc[39, "deadline_s"] = SERVICE_S + WAIT_S
+    classes = [{"name": name, "input_tokens": 1, "output_tokens": 2} for name in ("bulk", "voice")]
+    found = capacity(queue({"workload.classes": classes}), seeds=1, requests=requests)
+    [result] = found.summary["results"]
+    truth = 1 / (SERVICE_S - WAIT_S / 39)
+    assert truth / STEP < result["rate_per_s"]["mean"] <= truth
+    assert (result["binding_class"], found.table["binding_class"].item()) == ("voice", "voice")
+    assert "The class that binds is voice." in str(found)
 
 
 def search(shares):

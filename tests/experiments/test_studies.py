@@ -19,6 +19,7 @@ from simulator.experiments.studies.record import Replication
 from simulator.scenario.loading import as_toml
 from tests.builders import reacting, scenario
 from tests.experiments.lab import furnish, queue, small
+from tests.experiments.test_tally import ends
 
 RATE = "workload.arrivals.rate_per_s"
 POLICIES = ["fcfs-ad", "edf-sd"]
@@ -332,3 +333,21 @@ def test_python_takes_any_values_and_refuses_endless_ones():
         simulator.sweep(small(), {RATE: iter(lambda: 1, 0)})
     with pytest.raises(simulator.InputError, match="give a list"):
         simulator.sweep(small(), {"server.gpu": "l4"})
+
+
+def test_policies_that_answer_every_request_have_the_same_goodput_and_a_bound_on_their_misses():
+    scenario = small({"workload.classes.default.deadline_s": 9, "workload.arrivals.duration_s": 6})
+    study = simulator.compare(scenario, ["fcfs-ad", "fcfs-sd"], seeds=3, jobs=1)
+    figures, runs = study.summary["points"][0]["policies"]["fcfs-sd"], study.runs.query("policy == 'fcfs-sd'")
+    assert figures["span_s"]["difference"]["mean"] < 0
+    assert (
+        ends(figures["goodput_per_s"]["difference"])
+        == ends(figures["by_class.default.goodput_per_s"]["difference"])
+        == (0, 0)
+    )
+    assert ends(figures["on_time_share"]) == pytest.approx((0.025 ** (1 / runs["requests"].sum()), 1))
+    assert all(
+        own["low"] < 1
+        for name, own in figures.items()
+        if name.endswith(("on_time_share", "answered_share")) and "fairness" not in name
+    )

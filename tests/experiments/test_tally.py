@@ -58,3 +58,29 @@ def test_which_way_is_better():
     higher = "on_time_share", "outcomes.on_time", "by_class.a.on_time_share", "slack_s.p1", "fairness.jain_index"
     lower = "energy.joules_per_on_time_request", "latency_s.p99", "episodes.count", "miss_causes.radio"
     assert [more_is_better(metric) for metric in higher + lower] == [True] * len(higher) + [False] * len(lower)
+
+
+def shares(requests, **policies):
+    runs = [RunOutput({"requests": requests, "on_time_share": share}) for own in policies.values() for share in own]
+    for seed, run in enumerate(runs):
+        run.metrics["span_s"] = seed  # something is random
+    return Tally.of(runs, list(policies), len(runs) // len(policies))
+
+
+@pytest.mark.parametrize("hits", [0, 10, 20])
+def test_seeds_that_agree_get_the_exact_binomial_interval(hits):
+    found = shares(20, a=[hits / 20] * 3).figures(0, 0, "on_time_share")
+    assert ends(found) == pytest.approx(stats.binomtest(3 * hits, 60).proportion_ci())
+
+
+def test_two_policies_with_no_miss_may_differ_by_as_much_as_either_may_miss():
+    most = 1 - 0.025 ** (1 / 300)
+    assert ends(shares(100, a=[1] * 3, b=[1] * 3).figures(0, 1, "on_time_share")["difference"]) == pytest.approx(
+        (-most, most)
+    )
+
+
+def test_the_interval_of_a_share_with_rare_misses_holds_it():
+    misses = np.random.default_rng(1).binomial(200, 0.001, (400, 5))
+    found = shares(200, **{str(place): 1 - own / 200 for place, own in enumerate(misses)}).means[0, :, 1]
+    assert np.mean((found[:, 1] <= 0.999) & (found[:, 2] >= 0.999)) >= 0.95

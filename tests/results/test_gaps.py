@@ -79,8 +79,8 @@ def test_each_class_has_its_own_goodput_and_percentiles():
     for name in ("short", "long"):
         figures, own = summary["by_class"][name], rows[rows["class"] == name]
         good, finished = own[own["outcome"] == "on_time"], own.dropna(subset="latency_s")
-        assert figures["goodput_per_s"] == pytest.approx(len(good) / summary["span_s"])
-        assert figures["goodput_tokens_per_s"] == pytest.approx(good["output_tokens"].sum() / summary["span_s"])
+        assert figures["goodput_per_s"] == pytest.approx(len(good) / rows["arrival_s"].max())
+        assert figures["goodput_tokens_per_s"] == pytest.approx(good["output_tokens"].sum() / rows["arrival_s"].max())
         assert figures["ttft_s"]["p90"] == pytest.approx(np.percentile(finished["ttft_s"], 90))
         assert figures["itl_s"]["p50"] == pytest.approx(finished["longest_gap_s"].median())
     assert summary["by_class"]["unused"]["latency_s"]["mean"] is None

@@ -10,7 +10,6 @@ import pandas as pd
 
 from simulator.errors import InputError
 from simulator.experiments.runner import Progress, check_count
-from simulator.experiments.statistics import mean_interval
 from simulator.experiments.studies import remedies as choosing
 from simulator.experiments.studies.campaign import Campaign, Findings, Folder, campaign
 from simulator.experiments.studies.grid import MAX_SEEDS, Grid, ScenarioSource
@@ -19,6 +18,7 @@ from simulator.experiments.studies.loads import require_deadlines
 from simulator.experiments.studies.over_time import miss_curve
 from simulator.experiments.studies.record import Replication, description, failed_runs, metric, seed_span
 from simulator.experiments.studies.remedies import CHOOSING_SEEDS, Prospect, is_clear, paired
+from simulator.experiments.studies.tally import Tally
 from simulator.policies.registry import POLICIES
 from simulator.report.events import origin_text
 from simulator.report.study.advice import short_name
@@ -126,9 +126,10 @@ def _search(study: Campaign, least_gain: float, seeds: int | None) -> Advice:
     summary = description("advise", grid, as_it_is) | {name: every[name] for name in ("runs", "failures")}
     chosen_by = [run.spec.seed for run in first]
     summary["assumed"]["seeds"] = f"{seed_span(chosen_by)} to choose, and {seed_span(measuring)} to measure"
+    figures = Tally.of([run.output for run in base], [""], len(base)).figures(0, 0, "on_time_share")
     summary |= {
         "remedies": remedies,
-        "on_time_share": mean_interval(metric(base, "on_time_share").tolist())._asdict(),
+        "on_time_share": {end: figures["mean"] if figures[end] is None else figures[end] for end in ENDS},
         "causes": {cause: share for cause, share in diagnosis.causes.items() if share},
         "leading_cause": diagnosis.leading if wrong else None,
         "least_gain": least_gain,

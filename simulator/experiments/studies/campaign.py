@@ -73,7 +73,7 @@ class Campaign:
         """For each case, a run on each of `seeds`, which are by default the grid's."""
         seeds = seeds or self.grid.seeds
         planned = [
-            (case, RunSpec(data, seed, case.label, case.plugins, case.hashes, self._keep))
+            (case, RunSpec(data, seed, case.label, case.plugins, case.hashes, self._keep, case.speed))
             for case in cases
             for data in [as_data(case.scenario)]
             for seed in seeds

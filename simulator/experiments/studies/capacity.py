@@ -1,6 +1,6 @@
 """The highest arrival rate that keeps a given share of requests on time."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from numbers import Real
@@ -14,8 +14,8 @@ from simulator.experiments.runner import Progress
 from simulator.experiments.studies.campaign import Findings, Folder, campaign
 from simulator.experiments.studies.crossing import Crossing
 from simulator.experiments.studies.grid import Case, Grid, ScenarioSource, Vary
-from simulator.experiments.studies.loads import LOAD_KEYS, find_loads, recovery_scenarios
-from simulator.experiments.studies.record import Replication, description
+from simulator.experiments.studies.loads import LOAD_KEYS, find_loads, recovery_scenarios, without_passing_events
+from simulator.experiments.studies.record import description
 from simulator.experiments.studies.search import LoadSearch, run_searches
 from simulator.report.study.capacity import shown_load, statement
 from simulator.report.study.words import case_cells
@@ -31,23 +31,18 @@ class _Searches:
     def __init__(self, grid: Grid, case: Case, goal: dict[str, Any], recovery: bool, within_s: float | None) -> None:
         own = find_loads(grid, case.scenario)
         self._within_s: float | None
-        self._within_s, others = (recovery and recovery_scenarios(case.scenario, within_s)) or (None, {})
+        self._within_s, others = (recovery and recovery_scenarios(own, within_s)) or (None, {})
+        steady = find_loads(grid, without_passing_events(case.scenario)) if own.is_steady else None
         self.by_name = {}
         for name, loads in ({"main": own} | {name: find_loads(grid, each) for name, each in others.items()}).items():
             # What follows the events is short and has few requests, but low loads must be tried there too.
             loads = replace(loads, lowest=min(loads.lowest, own.lowest))
             crossing = Crossing(goal["on_time"], loads.lowest, loads.highest)
-            self.by_name[name] = LoadSearch(case, loads, goal["metric"], goal["window_s"], crossing)
+            self.by_name[name] = LoadSearch(case, loads, steady, goal["metric"], crossing)
 
     def result(self) -> dict[str, Any]:
         found = {name: search.result() for name, search in self.by_name.items()}
         return found.pop("main") | ({"recovery": {"within_s": self._within_s, **found}} if found else {})
-
-
-def _runs_of(searches: Iterable[LoadSearch]) -> list[Replication]:
-    """Steps that round to the same number of clients are the same runs, and are listed once."""
-    by_load = ({search.loads.multiple(step): search.runs[step] for step in sorted(search.runs)} for search in searches)
-    return [run for loads in by_load for runs in loads.values() for run in runs]
 
 
 def _ends(name: str, figures: dict[str, float | None] | None) -> dict[str, float]:
@@ -59,11 +54,13 @@ class Capacity(Findings):
     """What `capacity` returns. `table`, `means` and `runs` are the tables capacity.csv, means.csv and runs.csv."""
 
     def __init__(self, grid: Grid, searches: Sequence[_Searches], goal: dict[str, Any], reused: int) -> None:
-        super().__init__(_runs_of(each.by_name["main"] for each in searches), reused)
+        super().__init__([run for each in searches for run in each.by_name["main"].runs()], reused)
         self._tables = {"capacity": "table", "means": "means"}
-        every_run = _runs_of(search for each in searches for search in each.by_name.values())
+        every_run = (run for each in searches for search in each.by_name.values() for run in search.every_run)
         self.summary = (
-            description("capacity", grid, every_run) | goal | {"results": [each.result() for each in searches]}
+            description("capacity", grid, list({run.spec.key(): run for run in every_run}.values()))
+            | goal
+            | {"results": [each.result() for each in searches]}
         )
         for result in self.summary["results"]:
             result["statement"] = statement(self.summary, result)
@@ -79,6 +76,7 @@ class Capacity(Findings):
             | ({"clients": round(shown_load(result))} if "own_clients" in result else {})
             | _ends("bears_per_s", result.get("recovery", {}).get("bears", {}).get("rate_per_s"))
             | _ends("recovers_per_s", result.get("recovery", {}).get("recovers", {}).get("rate_per_s"))
+            | {name: result[name] for name in ("binding_class", "falls_behind")}
             | {"gpu": result["gpu"], "estimated": bool(result["estimated_gpus"]), "statement": result["statement"]}
             for result in self.summary["results"]
         )
@@ -106,10 +104,11 @@ def capacity(
     recover_within_s: float | None = None, jobs: int | None = None, scheduler: str | None = None, out: Folder = None,
     report: bool = True, progress: Progress | None = None, **plugins: Any,
 ) -> Capacity:  # fmt: skip
-    """Finds the highest arrival rate at which the share `on_time` of requests is on time, on average over seeds.
+    """Finds the highest arrival rate at which the share `on_time` of each class is on time, on average over seeds.
 
-    With `window_s`, that share must hold in each run's worst window of that length. There is a search for each
-    policy at each combination of the values in `vary`. The other arguments are those of `sweep`.
+    A steady rate counts only if the servers keep up with it, and runs are lengthened until that is known. With
+    `window_s`, the share must also hold in each run's worst window of that length. There is a search for each policy
+    at each combination of the values in `vary`. The other arguments are those of `sweep`.
 
     Where a steady rate has a surge, two more searches find the rate that is borne without it, and the highest from
     which the share is back `recover_within_s` after it. `recovery=False` leaves them out.

@@ -6,7 +6,6 @@ the target. Its interval runs from the highest step that surely meets it, to the
 """
 
 from dataclasses import dataclass, field
-from math import isnan
 
 STEPS_TO_DOUBLE = 64
 _MEAN, _LOW, _HIGH = range(3)
@@ -25,8 +24,7 @@ class Crossing:
     shares: dict[int, tuple[float, float, float]] = field(default_factory=dict)  # mean, low and high, by step
 
     def add(self, step: int, mean: float, low: float, high: float) -> None:
-        """Records a step's share. Without an interval, the mean stands for its ends."""
-        self.shares[step] = (mean, mean, mean) if isnan(low) else (mean, low, high)
+        self.shares[step] = mean, low, high
 
     @property
     def best(self) -> int | None:
@@ -65,13 +63,13 @@ class Crossing:
         if (below := self.shares.get(top - STEPS_TO_DOUBLE)) is None:
             return False
         here = self.shares[top]
-        return not self._meets(here[_HIGH]) and not self._meets(below[_MEAN]) and here[_MEAN] <= below[_MEAN]
+        return not self.meets(here[_HIGH]) and not self.meets(below[_MEAN]) and here[_MEAN] <= below[_MEAN]
 
-    def _meets(self, share: float) -> bool:
+    def meets(self, share: float) -> bool:
         return share >= self.target - _ROUNDING
 
     def _last_met(self, which: int) -> int | None:
-        return max((step for step, share in self.shares.items() if self._meets(share[which])), default=None)
+        return max((step for step, share in self.shares.items() if self.meets(share[which])), default=None)
 
     def _next_tried(self, after: int | None) -> int | None:
         return min((step for step in self.shares if after is None or step > after), default=None)

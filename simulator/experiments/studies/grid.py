@@ -48,6 +48,7 @@ class Case:
     hashes: dict[str, str]  # of the scenario's files, by path
     machines: list[Machine]
     too_small: str = ""  # why its models do not fit, if they do not
+    speed: float = 1  # at which a DataFrame of requests is played
 
 
 class Grid:

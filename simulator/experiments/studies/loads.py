@@ -14,7 +14,7 @@ from simulator.results.timeseries import MAX_WINDOWS
 from simulator.scenario.limits import MAX_REQUESTS, MAX_SECONDS, MAX_USERS
 from simulator.scenario.loading import as_data, load
 from simulator.scenario.schema import Scenario
-from simulator.workload.requests import complete, given_columns
+from simulator.workload.requests import complete, workload_columns
 from simulator.workload.surges import surges
 
 LOAD_KEYS = (
@@ -42,6 +42,11 @@ class Loads:
     own_peak_per_s: float = 0  # the highest rate, where that is not `own_rate_per_s`
     peak: str | None = None  # what makes it: "curve", "surge" or "trace"
     unit: str = "requests"  # what arrives: or "sessions". Or "clients", whose rate is known only from their runs.
+    replays: bool = False  # the arrivals are a trace's or a DataFrame's, played faster or slower
+
+    @property
+    def is_steady(self) -> bool:
+        return not (self.replays or self.unit == "clients" or _is_curve(self.scenario))
 
     def clients(self, step: int) -> int:
         assert self.scenario.workload.clients
@@ -63,8 +68,10 @@ class Loads:
             count = self.clients(step)
             requests = clients.requests and max(clients.requests, _LEAST_TURNS * count)
             return load(self.scenario, {"workload.clients.count": count, "workload.clients.requests": requests})
-        if self.scenario.workload.trace:
-            return load(self.scenario, {"workload.trace.speed": self.multiple(step)})
+        if self.replays:
+            return load(
+                self.scenario, {"workload.trace.speed": self.multiple(step)} if self.scenario.workload.trace else {}
+            )
         arrivals = self.scenario.workload.arrivals
         scaled = np.array(arrivals.rate_per_s) * ([1, factor(step)] if _is_curve(self.scenario) else factor(step))
         duration_s = self.scenario.analysis.warmup_s + self.kept_requests / self.rate_per_s(step)
@@ -80,22 +87,28 @@ def find_loads(grid: Grid, scenario: Scenario) -> Loads:
         count = workload.clients.count
         most = max(min(MAX_USERS, MOST_REQUESTS / _LEAST_TURNS) / count, 1)
         return replace(_ladder(scenario, 0, 1, 0.51 / count, most), unit="clients")
-    loads = _trace_loads(scenario) if workload.trace else _rate_loads(grid, scenario)
-    return replace(loads, unit="sessions") if any(kind.turns != 1 for kind in workload.classes) else loads
+    loads = (_trace_loads if workload.trace or "requests" in grid.plugins else _rate_loads)(grid, scenario)
+    sessions = loads.unit == "requests" and any(kind.turns != 1 for kind in workload.classes)
+    return replace(loads, unit="sessions") if sessions else loads
 
 
-def recovery_scenarios(scenario: Scenario, within_s: float | None) -> tuple[float, dict[str, Scenario]] | None:
+def without_passing_events(scenario: Scenario) -> Scenario:
+    return scenario.model_copy(update={"events": [event for event in scenario.events if event.duration_s is None]})
+
+
+def recovery_scenarios(loads: Loads, within_s: float | None) -> tuple[float, dict[str, Scenario]] | None:
     """The time allowed for recovery, and the scenarios that ask what a system bears and what it recovers from.
 
     The first lacks the events that end. The second counts only the requests that arrive that long after the last has
     ended. Unless `within_s` asks for them, there are none but for a steady rate with a surge.
     """
+    scenario = loads.scenario
     passing = [event for event in scenario.events if event.duration_s is not None]
     workload, end_s = scenario.workload, max((event.end_s for event in passing), default=0)
-    sender = workload.clients or (None if workload.trace else workload.arrivals)
+    sender = workload.clients or (None if loads.replays else workload.arrivals)
     left_s = ((sender and sender.duration_s) or np.inf) - end_s
     if within_s is None:
-        if workload.trace or _is_curve(scenario) or left_s <= 0 or all(event.kind != "surge" for event in passing):
+        if loads.replays or _is_curve(scenario) or left_s <= 0 or all(event.kind != "surge" for event in passing):
             return None
         within_s = left_s / 2
     if not passing:
@@ -107,16 +120,15 @@ def recovery_scenarios(scenario: Scenario, within_s: float | None) -> tuple[floa
         raise InputError(
             f"--recover-within should be from 0 to the {left_s:g} s for which arrivals outlast the events."
         )
-    lasting = [event for event in as_data(scenario)["events"] if "duration_s" not in event]
     after = {"analysis.warmup_s": max(end_s + within_s, scenario.analysis.warmup_s)}
-    return within_s, {"bears": load(scenario, {"events": lasting}), "recovers": load(scenario, after)}
+    return within_s, {"bears": without_passing_events(scenario), "recovers": load(scenario, after)}
 
 
 def _is_curve(scenario: Scenario) -> bool:
     return isinstance(scenario.workload.arrivals.rate_per_s, list)
 
 
-def _longest_s(scenario: Scenario) -> float:
+def longest_s(scenario: Scenario) -> float:
     return min(MAX_SECONDS, (scenario.analysis.window_s or np.inf) * MAX_WINDOWS) / 10
 
 
@@ -136,7 +148,7 @@ def _rate_loads(grid: Grid, scenario: Scenario) -> Loads:
     own, least, kept = total / arrivals.duration_s, FEWEST_REQUESTS / counted, 0.0
     if not _is_curve(scenario) and not scenario.events:  # a longer run would water down a peak or an event
         kept = min(max(counted, FEWEST_REQUESTS), AMPLE_REQUESTS)
-        least = min(kept / _longest_s(scenario) / own, max(kept / counted, 1))
+        least = min(kept / longest_s(scenario) / own, max(kept / counted, 1))
     loads = replace(_ladder(scenario, own, 1, least, most / total), kept_requests=kept)
     if (peak_per_s := _peak_per_s(scenario, times, rates)) > own * 1.001:
         loads = replace(loads, own_peak_per_s=peak_per_s, peak="curve" if _is_curve(scenario) else "surge")
@@ -154,23 +166,25 @@ def _peak_per_s(scenario: Scenario, times_s: Floats, rates: Floats) -> float:
     return float(f"{np.max(np.interp(at_s, times_s, rates) * factors):.8g}")
 
 
-def _trace_loads(scenario: Scenario) -> Loads:
-    trace, analysis = scenario.workload.trace, scenario.analysis
-    assert trace
-    recorded = load(scenario, {"workload.trace.speed": 1, "events": None})
-    columns, notes = given_columns(recorded, prefixes=False)
+def _trace_loads(grid: Grid, scenario: Scenario) -> Loads:
+    frame, analysis = grid.plugins.get("requests"), scenario.analysis
+    trace = scenario.workload.trace if frame is None else None
+    recorded = load(scenario, {"events": None} | ({"workload.trace.speed": 1} if trace else {}))
+    sent, columns, notes, _ = workload_columns(recorded, frame, prefixes=False)
+    if columns is None or sent.workload.clients:  # the trace was recorded as a closed loop
+        return find_loads(grid, load(scenario, {"workload.clients": as_data(sent)["workload"]["clients"]}))
     times_s = columns["arrival_s"]
     times_s = times_s[columns["follows"] == 0] if "follows" in columns else times_s  # those have no time of their own
     requests = complete(recorded, columns, notes)
     if times_s[-1] == times_s[0]:
-        raise InputError(f"{trace.path}: its requests all arrive at once, so it has no rate to raise or lower.")
+        raise InputError("the requests all arrive at once, so there is no rate to raise or lower.")
     require_deadlines(recorded, requests)
     own = float((len(times_s) - 1) / (times_s[-1] - times_s[0]))
-    first = trace.rate_per_s / own if trace.rate_per_s else trace.speed or 1
+    first = (trace and (trace.rate_per_s / own if trace.rate_per_s else trace.speed)) or 1
     # A warm-up is in simulated time. Faster than this, it would take more than half of the trace.
     fastest = times_s[-1] / (2 * analysis.warmup_s) / first if analysis.warmup_s else np.inf
-    loads = _ladder(scenario, own, first, times_s[-1] / _longest_s(scenario) / first, fastest)
-    loads = replace(loads, unit="sessions") if len(times_s) < len(requests) else loads
+    loads = _ladder(scenario, own, first, times_s[-1] / longest_s(scenario) / first, fastest)
+    loads = replace(loads, replays=True, unit="sessions" if len(times_s) < len(requests) else "requests")
     parts = int(np.clip(len(times_s) // AMPLE_REQUESTS, 1, 100))
     busiest = float(np.histogram(times_s, parts)[0].max() * parts / len(times_s))
     if events := surges(scenario):  # they keep their times at any speed, so they may meet any part of the trace

@@ -1,7 +1,7 @@
 """A study's metrics as one array, and the statistics that are taken over its seeds."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from math import isnan
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from simulator.errors import InputError, suggest
 from simulator.experiments.run_spec import RunOutput
-from simulator.experiments.statistics import mean_intervals
+from simulator.experiments.statistics import mean_intervals, share_intervals
 from simulator.report.study.words import NOT_RANDOM, unit
 from simulator.request import Bools, Floats, Ints
 
@@ -41,6 +41,7 @@ class Tally:
     metrics: list[str]
     values: Floats  # by point, policy, metric and seed; NaN where a run failed or has no such figure
     finished: Bools  # by point, policy and seed
+    _gaps: dict[tuple[int, int], Floats] = field(default_factory=dict)
 
     @classmethod
     def of(cls, outputs: Sequence[RunOutput], policies: list[str], seeds: int) -> "Tally":
@@ -76,20 +77,68 @@ class Tally:
     def means(self) -> Floats:
         """By point, policy and metric: the mean and the ends of its interval."""
         means = _intervals(self.values, self.fixed)
-        means[:, :, self._shares, 1:] = means[:, :, self._shares, 1:].clip(0, 1)
+        for column, trials in self._trials.items():
+            # Seeds that agree, as they do when none had a miss, say nothing of the spread.
+            mean, low, high = np.moveaxis(means[:, :, column], -1, 0)
+            few = self._rare(column) | (low == high)
+            least, most = share_intervals(mean[few], trials[few])
+            low[few], high[few] = np.minimum(low[few], least), np.maximum(high[few], most)
+        shares = [unit(metric) == "%" for metric in self.metrics]
+        means[:, :, shares, 1:] = means[:, :, shares, 1:].clip(0, 1)
         return means
-
-    @property
-    def _shares(self) -> list[bool]:
-        return [unit(metric) == "%" for metric in self.metrics]
 
     @cached_property
     def differences(self) -> Floats:
         """As `means`, of each policy less the first, seed by seed. NaN for the first itself."""
-        differences = _intervals(self.values - self.values[:, :1], self.fixed & self.fixed[:, :1])
-        differences[:, :, self._shares, 1:] = differences[:, :, self._shares, 1:].clip(-1, 1)
-        differences[:, 0] = np.nan
+        differences = np.full_like(self.means, np.nan)
+        for column in range(len(self.metrics)):
+            differences[:, 1:, column] = self._less(0, column)[:, 1:]
         return differences
+
+    @cached_property
+    def _trials(self) -> dict[int, Floats]:
+        """For each column that is a share of requests, by point and policy: how many it rests on, over all seeds."""
+
+        def values(metric: str) -> Floats:
+            return (
+                self.values[:, :, self.column(metric)]
+                if metric in self.metrics
+                else np.full(self.finished.shape, np.nan)
+            )
+
+        requests = values("requests")
+        with np.errstate(divide="ignore", invalid="ignore"):
+            in_a_window = np.clip(requests * values("window_s") / values("span_s"), 1, requests)
+        counts = {"worst_window_on_time_share": in_a_window, "tasks.answered_share": values("tasks.count")}
+        for name in self.metrics:
+            if name.rpartition(".")[2] == "on_time_share":
+                counts[name] = (
+                    requests / 4
+                    if name.startswith("by_size.")
+                    else values(name.removesuffix("on_time_share") + "requests")
+                )
+        known = (name for name in counts if name in self.metrics and np.nansum(counts[name]))
+        return {self.column(name): np.nansum(counts[name], axis=2) for name in known}
+
+    def _rare(self, column: int) -> Bools:
+        """By point and policy: whether a share with an interval has fewer misses, or fewer hits, than seeds."""
+        share, runs = mean_intervals(self.values[:, :, column])[0], self.runs[:, :, column]
+        fewest = np.minimum(share, 1 - share) * self._trials.get(column, np.nan)
+        return np.asarray((fewest < runs - 1e-9) & (runs > 1) & ~self.fixed[:, :, column])
+
+    def _less(self, base: int, column: int) -> Floats:
+        """By point and policy: its difference from the policy `base`, with the ends of the interval."""
+        if (base, column) not in self._gaps:
+            values, fixed, rare = self.values[:, :, column], self.fixed[:, :, column], self._rare(column)
+            gaps = self._gaps[base, column] = _intervals(values - values[:, [base]], fixed & fixed[:, [base]])
+            # Between two shares of few misses, at least Newcombe's interval, which is made of each one's own.
+            arms, few = np.abs(self.means[:, :, column, 1:] - self.means[:, :, column, :1]), rare & rare[:, [base]]
+            below, above = np.moveaxis(np.hypot(arms, arms[:, [base], ::-1]), -1, 0)
+            gaps[few, 1] = np.minimum(gaps[..., 1], gaps[..., 0] - below)[few]
+            gaps[few, 2] = np.maximum(gaps[..., 2], gaps[..., 0] + above)[few]
+            if unit(self.metrics[column]) == "%":
+                gaps[..., 1:] = gaps[..., 1:].clip(-1, 1)
+        return self._gaps[base, column]
 
     def figures(self, point: int, policy: int, metric: str) -> dict[str, Any]:
         at = point, policy, self.column(metric)
@@ -103,14 +152,15 @@ class Tally:
     def lead(self, point: int, metric: str) -> dict[str, Any] | None:
         """Which policy is best at a point, by how much, and which others the seeds cannot tell from it."""
         column = self.column(metric)
-        values = self.values[point, :, column] * (1 if more_is_better(metric) else -1)
-        means = mean_intervals(values)[0]
+        values = self.values[point, :, column]
+        means = self.means[point, :, column, 0] * (1 if more_is_better(metric) else -1)
         ranked = [int(place) for place in np.argsort(-means, kind="stable") if not np.isnan(means[place])]
         if len(ranked) < 2:
             return None
         best, *others = ranked
         fixed = self.fixed[point, :, column] & self.fixed[point, best, column]
-        gaps = _intervals(values[best] - values, fixed)
+        behind = self._less(best, column)[point]
+        gaps = 0 - behind[:, [0, 2, 1]] if more_is_better(metric) else behind
         close = [other for other in others if not gaps[other, 0 if fixed[other] else 1] > 0]
         equal = [other for other in others if np.array_equal(values[best], values[other], equal_nan=True)]
         return {

@@ -33,7 +33,16 @@ def finding(result: Result) -> str:
     if misses:
         cause = next(iter(causes))
         text += f"; the main cause was {cause} ({causes[cause]:,} of {count(misses, 'miss', 'misses')})"
-    return f"{text}. {when(result)}".strip()
+    return " ".join(filter(None, [f"{text}.", when(result), _backlog(summary)]))
+
+
+def _backlog(summary: dict[str, Any]) -> str:
+    if not (backlog := summary.get("backlog")) or not backlog["growth_per_s"]:
+        return ""
+    return (
+        f"The backlog was still growing at the end, by {number(backlog['growth_per_s'])} requests a second to "
+        f"{backlog['at_end']:,}, so this run does not show that the load can be kept up."
+    )
 
 
 def episode_row(result: Result, index: int) -> dict[str, Any]:

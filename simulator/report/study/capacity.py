@@ -40,6 +40,9 @@ def statement(summary: Summary, result: Summary) -> str:
     """One search's result in a sentence."""
     tried, who, goal = result["tried"], _who(result), _goal(summary)
     caveat = " The GPU's speed is only an estimate." * bool(result["estimated_gpus"])
+    binds = f" The class that binds is {result['binding_class']}." * bool(result["binding_class"])
+    if result["falls_behind"]:
+        binds = " At a higher rate the backlog keeps growing, though the requests of a run may still be on time."
     if result["status"] == "too_small":
         return f"The server is too small for its model under {who}."
     if result["status"] == "failed":
@@ -48,29 +51,40 @@ def statement(summary: Summary, result: Summary) -> str:
         best = max(tried, key=lambda at: at["mean"] or 0)
         cause = best["main_cause"]
         why = f" There the main cause of misses was {cause}: {CAUSE_WORDS[cause][0]}." if cause else ""
+        of = f" in the class {result['binding_class']}" * bool(result["binding_class"])
+        why += " Its backlog kept growing." * result["falls_behind"]
         why += " A lower rate cannot help those." * (cause == "infeasible")
         return (
             f"No rate keeps {goal} under {who}. Of those tried, "
             f"from {number(shown_load(result, tried[0]['multiple']))} to {_amount(result, tried[-1]['multiple'])}"
-            f"{' at the peak' * bool(result['peak'])}, the best gave {percent(best['mean'])}.{why}{caveat}"
+            f"{' at the peak' * bool(result['peak'])}, the best gave {percent(best['mean'])}{of}.{why}{caveat}"
         )
     rates, times = _rates(summary, result), f"{number(reach(result))} times the {result['own_load']}'s own load"
     if result["status"] == "no_limit":
         return f"No limit was found: {who} keeps {goal} at the highest rate tried, {rates} or {times}.{caveat}"
-    return f"{who} keeps {goal} up to {rates}, {times}.{caveat}"
+    return f"{who} keeps {goal} up to {rates}, {times}.{binds}{caveat}"
 
 
 def sections(summary: Summary) -> list[Section]:
     results, keys = summary["results"], [*summary["vary"], "policy"]
     peaks, unit, several = {result["peak"] for result in results} - {None}, load_unit(results[0]), len(results) > 1
+    bound = any(result["binding_class"] or result["falls_behind"] for result in results)
     header = [*keys, f"{'peak ' * bool(peaks)}{unit}", "95% interval"]
-    header += [*["without surge" if "surge" in peaks else "mean"] * bool(peaks), "times own load", ""]
+    header += [
+        *["base rate" if "surge" in peaks else "mean"] * bool(peaks),
+        "times own load",
+        *["bound by"] * bound,
+        "",
+    ]
     rates, recoveries = [], []
     for result in results:
         case = [*map(show_value, result["settings"].values()), result["policy"]]
         mean = [number(reach(result, "rate_per_s") or None)] * bool(peaks)
         times = "over " * (result["status"] == "no_limit") + number(reach(result) or None)
-        rates.append([*case, *_cells(summary, result), *mean, times, "estimate" * bool(result["estimated_gpus"])])
+        binds = ["the backlog" if result["falls_behind"] else result["binding_class"] or ""] * bound
+        rates.append(
+            [*case, *_cells(summary, result), *mean, times, *binds, "estimate" * bool(result["estimated_gpus"])]
+        )
         if "recovery" in result:
             cells = (text for each in _recovery_results(result) for text in _cells(summary, each))
             recoveries.append([*case, *cells, number(result["recovery"]["within_s"])])
@@ -106,7 +120,10 @@ def notes(summary: Summary) -> list[str]:
     surges, retries = any(each["kind"] == "surge" for each in summary["events"]), any(r["retries"] for r in results)
     doubts = [result["statement"] for result in results if len(results) > 1 and result["status"] in ("failed", "none")]
     doubts += dict.fromkeys(doubt for result in results for doubt in _doubts(summary, result))
+    at_capacity = (at for result in results for at in result["tried"] if at["multiple"] == reach(result))
+    longest_s = max((at["duration_s"] or 0 for at in at_capacity), default=0)
     wanted = {
+        f"The runs that show the rate to be kept up with last up to {number(longest_s)} s.": longest_s,
         "The peak includes the surges, and the mean leaves them out.": surges and peaks & {"curve", "trace"},
         "A rate counts first attempts only. The share on time is of all attempts, retries included.": retries,
         "A trace's peak is the rate in its busiest part, of up to 100 with 200 requests on average.": "trace" in peaks,
@@ -145,7 +162,7 @@ def _rates(summary: Summary, result: Summary) -> str:
     if "own_clients" in result:
         return f"{shown}{interval}, who send {rate} requests a second"
     if result["peak"] == "surge":
-        return f"{shown} in the surge{interval} and {rate} without it"
+        return f"{shown} in the surge{interval}, on a base rate of {rate}"
     return f"a peak of {shown}{interval} and a mean of {rate}" if result["peak"] else shown + interval
 
 
@@ -206,7 +223,7 @@ def _doubts(summary: Summary, result: Summary) -> list[str]:
                 f"At its capacity a run of {who} has about {count(round(at['requests']), 'request')}, "
                 f"so one miss breaks the target. Lengthen the {result['own_load']}."
             )
-        arriving_s = at["requests"] / (at["rate_per_s"] or 1)
+        arriving_s = at["duration_s"] or at["requests"] / (at["rate_per_s"] or 1)
         if "own_clients" not in result and arriving_s < _SUSTAINED * (at["mean_latency_s"] or 0):
             doubts.append(
                 f"At the capacity of {who} the requests arrive within {number(arriving_s)} s and take "

@@ -61,7 +61,10 @@ def plot_shares(summary: Summary, **look: Any) -> Plot:
         axes.xaxis.set_major_formatter(lambda rate, _: number(rate))
         axes.xaxis.set_minor_formatter("")
     lines = (Line2D([], [], color=INK, ls=ls, lw=1, label=name) for ls, name in (("--", "target"), (":", "capacity")))
-    return plot.finish(_rate_name(results, "Load", "Peak load"), title(summary["metric"]), [*plot.marks(), *lines])
+    share = title(summary["metric"])
+    if any(at.get("worst_class") for result in results for at in result["tried"]):
+        share = share.replace(" (%)", " or class (%)" if summary["window_s"] else " in the worst class (%)")
+    return plot.finish(_rate_name(results, "Load", "Peak load"), share, [*plot.marks(), *lines])
 
 
 def plot_rates(summary: Summary, **look: Any) -> Plot:

@@ -73,5 +73,7 @@ def _migrated(summary: dict[str, Any]) -> Summary:
         lost = (policy for policy in point["policies"] if failures[policy, where] == seeds)
         point.setdefault("missing", dict.fromkeys(lost, "failed"))
     for result in summary.get("results", ()):
-        result |= {"own_peak_per_s": 0, "peak": None, "unit": "requests", "retries": False} | result
+        later = {"own_peak_per_s": 0, "peak": None, "unit": "requests", "retries": False, "binding_class": None}
+        result |= later | {"falls_behind": False} | result
+        result["tried"] = [{"duration_s": None} | at for at in result["tried"]]
     return {"across": "policy", "scenario": "", "events": [], "too_small": []} | summary
