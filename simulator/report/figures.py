@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, Literal
-from unicodedata import east_asian_width
 
 import matplotlib
 import numpy as np
@@ -19,6 +18,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 
 from simulator.errors import InputError
+from simulator.report.fonts import lend_fonts
+from simulator.report.terminal import width
 from simulator.results.csvfile import write_csv
 from simulator.results.folder import writing
 
@@ -34,8 +35,8 @@ _LETTER_INCHES = 0.6 * TEXT_PT / 72
 class Plot(Figure):
     """A matplotlib figure, with the numbers that it shows in `data`."""
 
-    def __init__(self, data: pd.DataFrame, width: float = PAGE_INCHES, height: float = 2.8) -> None:
-        super().__init__(figsize=(width, height), layout="constrained")
+    def __init__(self, data: pd.DataFrame, width_inches: float = PAGE_INCHES, height: float = 2.8) -> None:
+        super().__init__(figsize=(width_inches, height), layout="constrained")
         self.data = data
 
     def _repr_png_(self) -> bytes:
@@ -70,7 +71,7 @@ def renamed(keys: Sequence[str], own: Mapping[str, str], usual: Mapping[str, str
 
 
 def _cut(text: str, longest: int) -> str:
-    longest //= 2 if any(east_asian_width(letter) in "WF" for letter in text) else 1
+    longest //= 2 if width(text) > len(text) else 1
     return text if len(text) <= longest else f"{text[: longest // 2]}…{text[1 - (longest + 1) // 2 :]}"
 
 
@@ -104,12 +105,21 @@ def top_legend(owner: Axes | Figure, handles: Sequence[Artist] | None = None) ->
         handles = (owner if isinstance(owner, Axes) else owner.axes[0]).get_legend_handles_labels()[0]
     if not handles:
         return 0
-    widths = [0.5 + _LETTER_INCHES * len(str(handle.get_label())) for handle in handles]
+    widths = [
+        (0.5 if isinstance(owner, Axes) else 0.62) + _LETTER_INCHES * width(str(handle.get_label()))
+        for handle in handles
+    ]
     room = owner.figure.bbox.width / owner.figure.dpi - (0.85 if isinstance(owner, Axes) else 0.1)
     fits = (n for n in range(len(widths), 1, -1) if sum(map(max, np.array_split(widths, n))) <= room)
     columns = next(fits, 1)
     style: dict[str, Any] = {"handles": handles, "ncols": columns, "frameon": False, "fontsize": TEXT_PT}
-    style |= {"handlelength": 1.7, "handletextpad": 0.4, "columnspacing": 1, "labelspacing": 0.2, "borderpad": 0}
+    style |= {
+        "handlelength": 1.7 if isinstance(owner, Axes) else 2.8,
+        "handletextpad": 0.4,
+        "columnspacing": 1,
+        "labelspacing": 0.2,
+        "borderpad": 0,
+    }
     if isinstance(owner, Axes):
         owner.legend(loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0.25, **style)
     else:
@@ -123,8 +133,10 @@ def figure_bytes(figure: Figure, kind: str, dpi: int = 150) -> bytes:
     settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "balance-sim", "pdf.fonttype": 42}
     settings |= {"figure.autolayout": False, "figure.constrained_layout.use": False}
     with matplotlib.rc_context(settings), warnings.catch_warnings():
-        if kind == "svg":
-            warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser has fonts of its own
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        # A browser has fonts of its own. Only TrueType fonts make a valid PDF when embedded as type 42.
+        if kind != "svg" and not all(path.lower().endswith(".ttf") for path in lend_fonts(figure)):
+            matplotlib.rcParams["pdf.fonttype"] = 3
         # Left to itself, `savefig` draws the whole figure once more to lay it out.
         if layout := figure.get_layout_engine():
             layout.execute(figure)

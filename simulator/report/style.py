@@ -31,7 +31,7 @@ CLASS_STYLES = (
     ("#0072B2", "-"), ("#E69F00", "--"), ("#009E73", "-."), ("#CC79A7", ":"), ("#56B4E9", "--"), ("#000000", ":"),
 )  # fmt: skip
 
-_POLICIES = {
+POLICY_STYLES = {
     "balance": ("#D55E00", "o"), "ad-only": ("#0072B2", "s"), "sd-only": ("#009E73", "^"),
     "two-ad": ("#56B4E9", "D"), "balance-plus": ("#882255", "*"), "exact": ("#000000", "x"),
     "equal-compute": ("#E69F00", "v"), "equal-memory": ("#CC79A7", "<"), "equal-both": ("#777777", ">"),
@@ -50,5 +50,5 @@ def fill_style(name: str) -> dict[str, Any]:
 
 def policy_style(name: str) -> dict[str, str]:
     """Matplotlib's `color` and `marker` for a policy, a user's own too."""
-    colour, marker = _POLICIES.get(name) or _OWN[zlib.crc32(name.encode()) % len(_OWN)]
+    colour, marker = POLICY_STYLES.get(name) or _OWN[zlib.crc32(name.encode()) % len(_OWN)]
     return {"color": colour, "marker": marker}

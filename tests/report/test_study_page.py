@@ -7,9 +7,11 @@ from base64 import b64decode
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.colors import to_hex
+from scipy import stats
 
 import simulator
 from simulator.report.document import Document, Section, TextTable
@@ -101,8 +103,37 @@ def test_a_wide_table_is_split_for_the_terminal_and_loses_no_column():
 def test_built_in_policies_keep_their_style_and_no_two_of_a_study_share_one():
     policies = ["balance", *(f"mine-{number}" for number in range(20)), "live"]
     styles = policy_styles({"kind": "compare", "across": "policy", "policies": policies})
-    assert (styles["balance"], styles["live"]) == (policy_style("balance"), policy_style("live"))
+    assert all(policy_style(name).items() <= styles[name].items() for name in ("balance", "live"))
     assert len({tuple(style.values()) for style in styles.values()}) == 22
+
+
+def test_a_figure_for_a_paper_has_its_width_its_axis_labels_error_bars_and_curves_that_differ_in_grey():
+    policies = {"two-ad": "two-ad", "live": "live", "Ours": "fcfs-ad", "Theirs": "edf-ad"}
+    study = simulator.sweep(small({"workload.arrivals.duration_s": 1}), {RATE: [4, 9]}, policies, seeds=2, jobs=1)
+    plot = study.plot_curves("latency_s.mean", width_inches=3.5, xlabel=r"$\lambda$ (1/s)", ylabel="Delay (s)")
+    [axes] = plot.axes
+    assert (plot.get_figwidth(), axes.get_xlabel(), axes.get_ylabel()) == (3.5, r"$\lambda$ (1/s)", "Delay (s)")
+    assert len({line.get_marker() for line in axes.lines}) == len({line.get_linestyle() for line in axes.lines}) == 4
+    means = study.means.query("metric == 'latency_s.mean' and policy == 'Ours'")
+    bars = np.array(axes.containers[2].lines[2][0].get_segments())
+    assert bars[:, :, 1] == pytest.approx(means[["low", "high"]].to_numpy())
+    for other in (study.plot_winners, study.plot_misses):
+        assert other(width_inches=3.5).get_figwidth() == 3.5
+
+
+def test_a_latex_table_has_the_means_with_their_intervals_and_keeps_names_as_text(sweep):
+    lines = sweep.to_latex(
+        "latency_s.mean", labels={"$x^$": "[50%]_a", "<script>": "R&D"}, titles={NAME: "$c$"}
+    ).splitlines()
+    assert lines[1:4] == [
+        r"\begin{tabular}{llrr}", r"\toprule",
+        r"$c$ & workload.arrivals.rate\_per\_s (1/s) & {[}50\%]\_a & R\&D \\",
+    ]  # fmt: skip
+    name, rate, ours, _ = lines[6].split(" & ")
+    values = sweep.runs.query("policy == '$x^$'")["latency_s.mean"][:3]
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    assert (name, rate) == (r"\textless{}b\textgreater{}\$", "16")
+    assert ours == rf"${values.mean():.3f} \pm {(high - low) / 2:.3f}$"
 
 
 def test_the_map_names_the_best_policy_in_each_cell(sweep):

@@ -69,7 +69,7 @@ class LoadRuns:
             return duration_s
         needed_s = max(min(_LATENCIES * self.mean("latency_s.mean"), _AMPLE_REQUESTS / per_s), _DRAINS * drain_s)
         # In whole doublings, so that neighbouring loads mostly run equally long.
-        doubled_s = duration_s * 2.0 ** ceil(log2(max(needed_s / duration_s, 1)))
+        doubled_s = duration_s * 2.0 ** ceil(log2(max(needed_s / duration_s, 1 if self.keeps_up else 2)))
         return max(min(doubled_s, ceil(MOST_REQUESTS / per_s), longest_s(scenario)), duration_s)
 
 
@@ -107,8 +107,10 @@ class LoadSearch:
             if self._has_events and len(tried) == 1:
                 self._again[step] = self._case(self.steady, step)
                 return
-            lengthened, enough_s = len(tried) > 1 + self._has_events, found.enough_s()
-            if enough_s > 1.1 * case.scenario.workload.arrivals.duration_s and (found.keeps_up or not lengthened):
+            # A backlog may only be slow to level off, so it must grow in two runs that were lengthened.
+            lengthened = tried[1 + self._has_events :]
+            behind = len(lengthened) > 1 and not any(each.keeps_up for each in lengthened[-2:])
+            if not behind and (enough_s := found.enough_s()) > 1.1 * case.scenario.workload.arrivals.duration_s:
                 self._again[step] = self._case(self.steady, step, enough_s)
                 return
             self._behind |= set() if found.keeps_up else {step}

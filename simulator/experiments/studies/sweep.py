@@ -1,6 +1,6 @@
 """Comparisons and sweeps: every scheme on the same requests and channels, over several seeds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import product
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,8 @@ from simulator.experiments.studies.campaign import Findings, Folder, campaign
 from simulator.experiments.studies.grid import ROUTER, Grid, ScenarioSource, Vary
 from simulator.experiments.studies.record import Replication, description
 from simulator.experiments.studies.tally import Tally, check_metric, more_is_better
-from simulator.report.study.words import evenly, headline_metrics, show_value
+from simulator.report.study.latex import as_latex
+from simulator.report.study.words import Labels, evenly, headline_metrics, show_value
 from simulator.request import Ints
 from simulator.results.folder import SWEEP
 
@@ -87,8 +88,9 @@ class Study(Findings):
     def plot_curves(self, metric: str | None = None, *, paired: bool = False, **look: Any) -> "Plot":
         """A metric against the varied keys, with a curve for each policy. With no varied key, a mark for each.
 
-        With `paired`, each policy's difference from the first is drawn instead. In `look`, as for every figure of a
-        study, `labels` lists the policies to draw, in order, or maps them to their names in the figure.
+        With `paired`, each policy's difference from the first is drawn instead. `look` is, as for every figure of a
+        study: `labels`, which lists the policies to draw, in order, or maps them to their names in the figure;
+        `width_inches`; and `xlabel` and `ylabel`.
         """
         from simulator.report.study.plots import plot_curves
 
@@ -112,6 +114,20 @@ class Study(Findings):
         if not self._tally.finished.any():
             raise InputError("every run failed, so there is nothing to draw.")
         return plot_misses(self._saved, **look)
+
+    def to_latex(
+        self,
+        metric: str | Sequence[str] | None = None,
+        *,
+        labels: Labels = None,
+        titles: Mapping[str, str] | None = None,
+    ) -> str:
+        """A `tabular` of the means of a metric, or of several, with their intervals.
+
+        `labels` is as for a figure. `titles` maps metrics and varied keys to LaTeX of your own.
+        """
+        metrics = [metric or self._metric] if metric is None or isinstance(metric, str) else list(metric)
+        return as_latex(self._summarise(self._metric, metrics), metrics, labels, titles or {})
 
     @cached_property
     def _saved(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import count
+from itertools import cycle
 from math import ceil
 from textwrap import fill
 from typing import Any
@@ -13,32 +13,32 @@ from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
 from matplotlib.lines import Line2D
 
-from simulator.errors import InputError, suggest
 from simulator.report import figures
-from simulator.report.figures import TEXT_PT, Plot, tidy, top_legend
-from simulator.report.study.words import CROWDED, ENDS, Labels, Summary, evenly, show_value
-from simulator.report.style import policy_style
+from simulator.report.figures import PAGE_INCHES, TEXT_PT, Plot, tidy, top_legend
+from simulator.report.study.words import CROWDED, ENDS, Labels, Summary, chosen_names, evenly, show_value
+from simulator.report.style import POLICY_STYLES
 from simulator.request import Floats
 
 _MOST_PANELS = _MOST_TICKS = 12
-_SPARE_COLOURS = "#555555", "#0077BB", "#EE3377", "#009988", "#EE7733", "#33BBEE"  # Paul Tol's, as in `style`
-_SPARE_MARKERS = "osD^v<>"
+_SPARE_COLOURS = "#000000", "#0077BB", "#EE3377", "#009988", "#EE7733", "#33BBEE"  # Paul Tol's, as in `style`
+_SPARE_MARKERS = "os^Dv<>PXhd"
+_DASHES = "-", "--", ":", "-.", (0, (6, 1.5, 1, 1.5, 1, 1.5)), (0, (8, 2)), (0, (1, 3))
 
 
 class StudyPlot(Plot):
     """`styles` has the policies that it shows, in its order, and `names` what it calls each."""
 
-    def __init__(self, summary: Summary, labels: Labels = None) -> None:
-        super().__init__(pd.DataFrame())
-        styles = policy_styles(summary)
-        self.names = dict(labels) if isinstance(labels, Mapping) else {name: name for name in labels or styles}
-        for name in self.names.keys() - styles.keys():
-            raise InputError(f"labels: the study has no '{name}'. {suggest(name, styles)}")
-        texts = figures.labels(list(self.names.values()), 24)
+    def __init__(
+        self, summary: Summary, labels: Labels = None, width_inches: float = PAGE_INCHES, xlabel: str | None = None,
+        ylabel: str | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__(pd.DataFrame(), width_inches)
+        self.names, styles, self._axis_labels = chosen_names(summary, labels), policy_styles(summary), (xlabel, ylabel)
+        texts = figures.labels(list(self.names.values()), 40 if isinstance(labels, Mapping) else 24)
         self.styles: dict[str, Any] = {
             name: styles[name] | {"label": text} for name, text in zip(self.names, texts, strict=True)
         }
-        self.letters = 58  # across it, beside its vertical axis
+        self.letters = max(round((width_inches - 0.75) * 14.3), 10)  # across it, beside its vertical axis
 
     def panels(
         self, entries: Sequence[Summary], keys: Sequence[str], row_inches: float = 0, most_columns: int = 2
@@ -57,16 +57,18 @@ class StudyPlot(Plot):
             axes.tick_params(labelleft=place % columns == 0)
         return [(axes, groups[text]) for axes, text in zip(self.axes, titles, strict=True)]
 
-    def marks(self, line: str = "-") -> list[Line2D]:
+    def marks(self, **changes: Any) -> list[Line2D]:
         """For a legend of the policies."""
-        return [Line2D([], [], ls=line, **style) for style in self.styles.values()]
+        return [Line2D([], [], ms=5, **style | changes) for style in self.styles.values()]
 
     def finish(self, across: str, up: str = "", legend: Sequence[Any] | None = ()) -> "StudyPlot":
         """Names the axes, once for all panels, and adds a legend, which for None is of what the first panel holds."""
-        self.supxlabel(fill(across, self.letters + 4).replace("$", r"\$"), fontsize=TEXT_PT)
-        if up:
-            letters = max(int(self.get_figheight() * 11), 20)
-            self.supylabel(fill(up, letters).replace("$", r"\$"), fontsize=TEXT_PT, ma="center")
+        lone, rooms = len(self.axes) == 1, (self.letters + 4, max(int(self.get_figheight() * 11), 20))
+        setters: Any = (self.axes[0].set_xlabel, self.axes[0].set_ylabel) if lone else (self.supxlabel, self.supylabel)
+        for name, own, usual, room in zip(setters, self._axis_labels, (across, up), rooms, strict=True):
+            # Only a label that the user wrote for the figure may hold mathematics.
+            if text := fill(usual, room).replace("$", r"\$") if own is None else own:
+                name(text, fontsize=TEXT_PT, ma="center")
         self.set_figheight(self.get_figheight() + top_legend(self, legend))
         for axes in self.axes:  # a crowded panel's marks are saved as pixels, which keeps a page small
             marks = sum(np.size(line.get_xdata()) for line in axes.lines)
@@ -77,16 +79,17 @@ class StudyPlot(Plot):
 
 
 def policy_styles(summary: Summary) -> dict[str, dict[str, Any]]:
-    """Each policy's usual style. Users' own policies may draw the same one, so a later one then gets a spare."""
-    styles: dict[str, dict[str, Any]] = {}
-    spares, of_policies = count(), summary["across"] == "policy" and summary["kind"] != "advise"
-    for policy in summary["policies"]:
-        style = policy_style(policy)
-        if style in styles.values() or not of_policies:
-            spare = next(spares)
-            colour, marker = (choices[spare % len(choices)] for choices in (_SPARE_COLOURS, _SPARE_MARKERS))
-            style = {"color": colour, "marker": marker}
-        styles[policy] = style
+    """A built-in policy keeps its colour. Each has a marker and a dash of its own, which tell them apart in grey."""
+    policies, styles = summary["policies"], {}
+    usual = {name: POLICY_STYLES[name] for name in policies if name in POLICY_STYLES}
+    colours = cycle(_SPARE_COLOURS)
+    markers = cycle([each for each in _SPARE_MARKERS if each not in dict(usual.values()).values()] or _SPARE_MARKERS)
+    taken = set()
+    for name, dash in zip(policies, cycle(_DASHES)):
+        colour, marker = usual.get(name) or (next(colours), None)
+        marker = next(markers) if marker is None or marker in taken else marker
+        taken.add(marker)
+        styles[name] = {"color": colour, "marker": marker, "ls": dash}
     return styles
 
 

@@ -88,8 +88,8 @@ def _legend(plot: StudyPlot, summary: Summary) -> list[Line2D]:
     leads = [point["lead"] for point in summary["points"] if point["lead"]]
     winners = {lead["policy"] for lead in leads if lead["verdict"] != "tie"}
     # A marker on a thick line of the cell's colour, since a small cell shows the marker in place of the name.
-    swatch: dict[str, Any] = {"lw": 9, "solid_capstyle": "butt", "ms": 4, "mfc": "white", "mec": "white"}
-    handles = [Line2D([], [], **swatch, **plot.styles[policy]) for policy in plot.styles if policy in winners]
+    swatch: dict[str, Any] = {"ls": "-", "lw": 9, "solid_capstyle": "butt", "ms": 4, "mfc": "white", "mec": "white"}
+    handles = [Line2D([], [], **plot.styles[policy] | swatch) for policy in plot.styles if policy in winners]
     for verdict, colour, name in (("unclear", "#C8C8C8", "pale: may be chance"), ("tie", _TIE, "tie")):
         if any(lead["verdict"] == verdict for lead in leads):
             handles.append(Line2D([], [], **swatch, color=colour, label=name))

@@ -13,6 +13,8 @@ from simulator.report.study.layout import StudyPlot, by_panel, intervals, is_num
 from simulator.report.study.words import ENDS, Summary, as_cells, show_value, unit
 from simulator.report.style import CAUSE_COLOURS, INK, fill_style
 
+_MOST_BARS = 15  # on a curve; more make a band
+
 
 def plot_curves(summary: Summary, metric: str, paired: bool = False, **look: Any) -> Plot:
     """Means with their 95% intervals or, if `paired`, the differences from the first policy."""
@@ -41,12 +43,13 @@ def plot_curves(summary: Summary, metric: str, paired: bool = False, **look: Any
         axes = _policy_rows(plot, summary, 0.3)
         for row, (policy, style) in enumerate(plot.styles.items()):
             mean, bars = intervals([figures(summary["points"][0], policy)], scale)
-            axes.errorbar(mean, [row], xerr=bars, ls="", ms=7, capsize=3, **style)
+            axes.errorbar(mean, [row], xerr=bars, ms=7, capsize=3, **style | {"ls": ""})
         if paired:
             axes.axvline(0, color=INK, lw=0.8)
         return plot.finish(name)
     (across, values), *others = ordered(summary["vary"])
     panels, numeric = plot.panels(summary["points"], list(dict(others))), is_numeric(values)
+    line = {} if numeric else {"ls": ""}
     for axes, points in panels:
         places = place_values(axes, values, plot.letters // min(len(panels), 2))
         at = {show_value(point["settings"][across]): point for point in points}
@@ -54,17 +57,23 @@ def plot_curves(summary: Summary, metric: str, paired: bool = False, **look: Any
             mark_empty(axes, " or ".join(dict.fromkeys(why)))
         for rank, (policy, style) in enumerate(plot.styles.items()):
             mean, bars = intervals([figures(at[show_value(value)], policy) for value in values], scale)
-            if numeric:
-                axes.plot(places, mean, ms=5, markevery=1 + len(places) // 25, **style)
+            shifted = places + (
+                0 if numeric else (rank - (len(plot.styles) - 1) / 2) * min(0.12, 0.7 / len(plot.styles))
+            )
+            axes.plot(
+                shifted, mean, ms=5, lw=1.3, markevery=1 + len(places) // (_MOST_BARS + 1) * numeric, **style | line
+            )
+            if numeric and len(places) > _MOST_BARS:
                 axes.fill_between(places, mean - bars[0], mean + bars[1], color=style["color"], alpha=0.18, lw=0)
-            if not numeric or len(places) == 1:
-                shift = 0 if numeric else (rank - (len(plot.styles) - 1) / 2) * min(0.12, 0.7 / len(plot.styles))
-                axes.errorbar(places + shift, mean, bars, ls="", ms=5, capsize=2, **style)
+            else:  # the caps are no lines, so that `axes.lines` holds the curves alone
+                axes.errorbar(shifted, mean, bars, fmt="none", ecolor=style["color"], lw=0.8, capsize=0)
+                ends = np.where(bars > 0, [mean - bars[0], mean + bars[1]], np.nan)
+                axes.scatter(np.tile(shifted, 2), ends.ravel(), 25, style["color"], marker="_", lw=0.8)
         if paired:
             axes.axhline(0, color=INK, lw=0.8)
     if not paired and axes.get_ylim()[0] < 0 and not (plot.data["mean"].astype(float) < 0).any():
         axes.set_ylim(bottom=-0.03 * axes.get_ylim()[1])  # an interval may reach below what the metric can be
-    return plot.finish(words.key_title(across), name, plot.marks("-" if numeric else ""))
+    return plot.finish(words.key_title(across), name, plot.marks(**line))
 
 
 def _policy_rows(plot: StudyPlot, summary: Summary, row_inches: float) -> Axes:

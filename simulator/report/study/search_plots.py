@@ -16,6 +16,7 @@ from simulator.report.style import INK
 from simulator.report.words import number
 
 _MOST_ROWS = 48
+_TARGET = "#BBBBBB"
 _FILLS: dict[str, dict[str, Any]] = {
     "free": {"facecolor": "#009E73"},
     "needs hardware": {"facecolor": "#E69F00", "hatch": "///", "edgecolor": "white", "linewidth": 0},
@@ -38,7 +39,7 @@ def plot_shares(summary: Summary, **look: Any) -> Plot:
     results = _shown(summary, plot)
     plot.data = pd.DataFrame(case_cells(result) | at for result in results for at in result["tried"])
     for axes, shown in plot.panels(results, list(summary["vary"])):
-        axes.axhline(summary["on_time"] * 100, color=INK, ls="--", lw=0.8)
+        axes.axhline(summary["on_time"] * 100, color=_TARGET, lw=2.5)
         rates = []
         for result in shown:
             places, style = (
@@ -49,7 +50,7 @@ def plot_shares(summary: Summary, **look: Any) -> Plot:
             axes.plot(places, mean, ms=4, **style)
             axes.fill_between(places, mean - bars[0], mean + bars[1], color=style["color"], alpha=0.18, lw=0)
             if result["status"] == "found":
-                axes.axvline(shown_load(result), color=style["color"], ls=":", lw=1)
+                axes.axvline(shown_load(result), color=style["color"], ls=style["ls"], lw=0.6)
             rates += places
         if not rates:
             mark_empty(axes, shown[0]["status"].replace("_", " "))
@@ -60,7 +61,7 @@ def plot_shares(summary: Summary, **look: Any) -> Plot:
         axes.xaxis.set_major_locator(LogLocator(subs=(1,) if wide else (1, 2, 5)))
         axes.xaxis.set_major_formatter(lambda rate, _: number(rate))
         axes.xaxis.set_minor_formatter("")
-    lines = (Line2D([], [], color=INK, ls=ls, lw=1, label=name) for ls, name in (("--", "target"), (":", "capacity")))
+    lines = Line2D([], [], color=_TARGET, lw=2.5, label="target"), Line2D([], [], color=INK, lw=0.6, label="capacity")
     share = title(summary["metric"])
     if any(at.get("worst_class") for result in results for at in result["tried"]):
         share = share.replace(" (%)", " or class (%)" if summary["window_s"] else " in the worst class (%)")
@@ -82,7 +83,7 @@ def plot_rates(summary: Summary, **look: Any) -> Plot:
     for row, result in enumerate(results):
         rate, low, high = shown_load(result), rows[row]["drawn_low"], rows[row]["drawn_high"]
         colour, hatch = plot.styles[result["policy"]]["color"], "///" if result["estimated_gpus"] else ""
-        axes.barh(row, rate, 0.7, color=colour, hatch=hatch, ec="white", lw=0)
+        axes.barh(row, rate, 0.7, color=colour, hatch=hatch, ec="white", lw=0, alpha=0.7)
         if low or high:
             axes.plot([low or 0, high or rate], [row, row], color="black", marker="|", lw=1)
         words = {"found": number(rate), "no_limit": f"over {number(rate)}"}.get(result["status"])

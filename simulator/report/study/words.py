@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from simulator.errors import InputError, suggest
+
 Summary = Mapping[str, Any]  # what study.json holds, or a part of that
 Labels = Mapping[str, str] | Sequence[str] | None  # the policies that a figure shows, in order, perhaps renamed
 
@@ -43,6 +45,14 @@ def headline_metrics(metric: str, known: Summary) -> list[str]:
 def evenly(count: int, most: int) -> list[int]:
     """The places of at most `most` things, taken at even steps from first to last."""
     return list(range(count)) if count <= most else [round(step * (count - 1) / (most - 1)) for step in range(most)]
+
+
+def chosen_names(summary: Summary, labels: Labels) -> dict[str, str]:
+    """The policies to show, in order, each with its name there."""
+    names = dict(labels) if isinstance(labels, Mapping) else {name: name for name in labels or summary["policies"]}
+    for name in names.keys() - set(summary["policies"]):
+        raise InputError(f"labels: the study has no '{name}'. {suggest(name, summary['policies'])}")
+    return names
 
 
 def unit(name: str) -> str:
