@@ -15,6 +15,10 @@ EngineName = Annotated[
 FITTED = Path(__file__).with_name("fitted.toml")
 _WORKSPACE_BYTES = 1.7e9  # assumed: what activations and buffers take on each card
 
+# They plan each pass while the one before it runs: vLLM's `step_with_batch_queue`, SGLang's `event_loop_overlap` and
+# TensorRT-LLM's overlap scheduler. So a request that comes during a pass misses the next one too.
+PLAN_AHEAD = "vllm", "sglang", "trtllm"
+
 
 @dataclass(frozen=True)
 class Engine:

@@ -67,6 +67,7 @@ class Machine:
     gpus: int = 1
     slowdown: float = 1.0  # which its models' costs have in them already
     engine: str = "bare"
+    plans_ahead: bool = False  # each pass is planned while the one before it runs
     kv_tokens_drafted: bool = False  # each of `kv_tokens` has room for the draft's KV too, as in vLLM's log
     measured: bool = False  # this very server was measured
     unvalidated: tuple[str, ...] = ()  # what in it no measurement covers

@@ -6,7 +6,7 @@ from dataclasses import replace
 from simulator.errors import DoesNotFitError, InputError
 from simulator.hardware.catalogue import find_gpu, find_model
 from simulator.hardware.drafts import NGRAM, find_draft
-from simulator.hardware.engines import ENGINES
+from simulator.hardware.engines import ENGINES, PLAN_AHEAD
 from simulator.hardware.gpu import PCIE_BYTES_PER_S, Gpu, Limits
 from simulator.hardware.machine import LoadedModel, Machine
 from simulator.hardware.model import Model
@@ -58,6 +58,7 @@ def machine_with(settings: ServerSettings, gpu: Gpu, target: Model | PaperModel)
         gpu=gpu.name,
         gpus=gpus,
         engine=gpu.engine_under(settings.engine),
+        plans_ahead=settings.engine in PLAN_AHEAD and not gpu.host,  # whose delays were fitted without that
         basis=_basis(settings, gpu, timed_by_gpu),
         estimated=timed_by_gpu and gpu.estimated(settings.engine),
         bandwidth_bytes_per_s=gpu.bandwidth_bytes_per_s and gpu.bandwidth_bytes_per_s * gpus,

@@ -58,6 +58,27 @@ def test_a_files_host_costs_and_limits_apply_with_no_other_key(tmp_path):
     assert times["tpot_s"].tolist() == pytest.approx([0.12, 0.12, 0.11], abs=0.003)
 
 
+@pytest.mark.parametrize("skip", [True, False])
+@pytest.mark.parametrize(
+    ("engine", "host", "first_tokens_s"),
+    [
+        ("vllm", None, [1, 3, 3, 6, 10, 10]),
+        ("llama.cpp", None, [1, 2, 2, 5, 9, 9]),
+        ("vllm", {"request_s": 0.01}, [1, 2, 2, 5, 9, 9]),
+    ],
+)
+def test_a_request_misses_the_pass_that_its_engine_has_planned_already(tmp_path, engine, host, first_tokens_s, skip):
+    """Passes take a second. The last two requests come during the first one's eighth."""
+    server = written(tmp_path, card=CARD | ({"host": host} if host else {}), engine=engine, skip_passes=skip)
+    server |= {"model": TARGET | {"seconds_per_flop": 0, "seconds_per_pass": 1}, "draft": "none"}
+    rows = [(0.2, 9, 1), (0.9, 9, 1), (3.5, 9, 1), (7.2, 9, 1), (7.5, 9, 1)]
+    for tokens, last_s in ((9, first_tokens_s[4:]), (8, [9, 9])):  # with no ninth, nothing was planned
+        requests = replay(tmp_path, [(0, 9, tokens), *rows], {"server": server}, "fcfs-ad").requests
+        assert (requests["arrival_s"] + requests["ttft_s"]).tolist() == pytest.approx(
+            first_tokens_s[:4] + last_s, abs=0.05
+        )
+
+
 def test_a_logged_kv_size_has_paid_for_the_draft_under_an_engine(tmp_path):
     server = {"model": "qwen3-8b", "kv_tokens": 20_000}
     assert build_machine(ServerSettings(**server, engine="vllm")).longest_tokens(True) == 20_000

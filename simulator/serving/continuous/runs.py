@@ -31,8 +31,10 @@ class SteadyRun:
             else:
                 self.count, self.end = count, end
 
-    def longest(self) -> int:
+    def last(self) -> int:
         return self._first + self._slope * (self.count - 1)
+
+    longest = last
 
     def durations(self) -> list[int]:
         if not self._slope:
@@ -59,6 +61,9 @@ class DrawnRun:
     def cut(self, time: int) -> None:
         if time < self.end:
             self.keep(bisect_left(list(accumulate(self._durations)), time - self.start) + 1)
+
+    def last(self) -> int:
+        return self._durations[-1]
 
     def longest(self) -> int:
         return max(self._durations)

@@ -34,6 +34,8 @@ class Scheduler:
         self.screen: Callable[[Sequence], int | None] | None = None
 
         self._settings = settings
+        self._plans_ahead = kv.gpu.machine.plans_ahead
+        self._previous: Run | None = None
         self._gaps = GapMeter()
         self._prefilling: list[Sequence] = []
         self._chunks: list[Chunk] = []  # the prefill in the pass in flight
@@ -76,7 +78,7 @@ class Scheduler:
         """Returns the sequences that are complete, and have left."""
         if self.kv.prefixes:
             self.evict(run)
-        time, gaps = run.end - run.start, self._gaps
+        time, gaps, self._previous = run.end - run.start, self._gaps, run
         if (longest := run.longest() if run.count > 1 else time) > gaps.latest:
             gaps.latest = longest
         if self._chunks or self.devices.checks:
@@ -152,10 +154,16 @@ class Scheduler:
         """Returns the horizon, brought forward to when a head that is held up must be screened again."""
         waiting, kv, free_bytes = self.waiting, self.kv, self.kv.room_bytes - self.decoding_bytes
         obstacle: Obstacle = "compute"
+        planned = self._planned(now)
         while waiting.size and budget > 0 and len(self.running) < self._settings.max_sequences:
             if kv.prefixes:
                 kv.prefixes.evict(free_bytes)
             sequence = waiting.head()
+            if sequence.received > planned:
+                if self.decoding.size or self._chunks or self.devices.checks:
+                    horizon = now
+                    break
+                planned = now  # there was nothing to plan then
             if self.screen:
                 if (last_start := self.screen(sequence)) is None:
                     continue
@@ -183,6 +191,11 @@ class Scheduler:
         if obstacle != waiting.clock.obstacle:
             waiting.clock.switch(obstacle, now)
         return horizon
+
+    def _planned(self, now: int) -> int:
+        """When the pass that starts now was planned. An engine that plans ahead did so as the one before it began."""
+        previous = self._previous
+        return now - previous.last() if self._plans_ahead and previous and previous.end == now else now
 
     def _start(self, sequence: Sequence, depth: int, now: int) -> None:
         sequence.state, sequence.depth = PREFILLING, depth

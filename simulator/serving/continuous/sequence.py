@@ -14,6 +14,7 @@ class Sequence(Held):
     """Its *context* is what its KV holds before a pass: its input, and all its output but the last token."""
 
     state: int = PENDING
+    received: int = 0  # when the engine had it, after the host's work
     wanted: int = 0  # the depth that its policy asks for
     depth: int = 0  # and the depth that it has
     device_depth: int = 0  # the drafts a round that its policy asks of its device

@@ -149,6 +149,7 @@ class ContinuousServer(Server[Sequence]):
 
     def _accept(self, held: Sequence) -> None:
         request, now, waiting = held.request, self.now, self._scheduler.waiting
+        held.received = now
         if request.deadline != NEVER and self.settings.on_deadline == "abort":
             self._stop_at(held, request.deadline)
         if self._admission:
