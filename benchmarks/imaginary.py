@@ -105,7 +105,7 @@ def latency_error(card: Card, steps: Path, requests: Sequence[Row], places: int)
     overrides = {
         "radio.model": "none",
         "workload.trace.path": _write(trace, ("arrival_s", "input_tokens", "output_tokens"), requests),
-        "server": {"gpu": gpu, "kv_tokens": 10**7, "max_sequences": places},
+        "server": {"engine": "bare", "gpu": gpu, "kv_tokens": 10**7, "max_sequences": places},
     }
     summary = simulator.run(simulator.load(simulator.Scenario(), overrides), "fcfs-ad").summary
     return summary["latency_s"]["mean"] / mean(latencies_s(card, requests, places)) - 1

@@ -180,6 +180,7 @@ class Requests:
     user_names: dict[int, str] = field(default_factory=dict)  # a trace's own names for its users, by their numbers
     measured: dict[str, Floats] = field(default_factory=dict)  # a real run's `ttft_s` and `latency_s`
     notes: tuple[str, ...] = ()  # what the user should know about how these came to be
+    predicted: bool = True  # False if nothing read predictions, and so none were made
     # None where each request is a session of one turn, with one attempt.
     session: Ints | None = None
     turn: Ints | None = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -44,7 +45,7 @@ class Simulation:
     ) -> None:
         plugins = dict(zip(ROLES, (policy, router, channel, cell_scheduler, cost_model, requests), strict=True))
         system = self._system = _system(scenario, plugins)
-        prefixes = any(server.settings.prefix_cache for server in system.servers)
+        prefixes = any(server.settings.prefix_cache and server.log.streams for server in system.servers)
         demand = workload_columns(system.scenario, requests, prefixes)
         self._code, roles = code_record(plugins), [role for role in ROLES if plugins[role] is not None]
         demand.notes.extend(check_record(scenario.plugins or {}, roles, self._code))
@@ -101,6 +102,7 @@ class Simulation:
         system = self._system
         logs, notes = [server.log for server in system.servers], system.layout.notes + system.population.notes
         sent = system.history.as_predicted(self._source.sent()) if system.history else self._source.sent()
+        sent = replace(sent, predicted=system.predicts)
         scenario = system.scenario.model_copy(update={"plugins": self._code or None})
         result = build_result(scenario, sent, self._ledger, logs, notes, system.layout.as_data(), self._clock_start)
         result.summary.update(simulator_version=VERSION, plugins=self._code)

@@ -25,6 +25,7 @@ from simulator.request import Request
 from simulator.results.records import Ledger
 from simulator.scenario.drafting import find_device
 from simulator.scenario.schema import Scenario
+from simulator.scenario.settled import settled
 from simulator.scenario.workload import RequestClass
 from simulator.serving.acceptance import Acceptance
 from simulator.serving.base import Server
@@ -58,7 +59,11 @@ class System:
         choice = len(self.servers) > 1 or routing not in ROUTERS
         self._dispatcher = Dispatcher(layout, self._backhaul, self.servers, router, routing) if choice else None
         self._tell_router = getattr(router, "ended", None)
-        self.history = History() if scenario.prediction.source == "history" else None
+        self.scenario = settled(scenario, [server.settings for server in self.servers])
+        routes_ahead = choice and (routing not in ROUTERS or getattr(router, "uses_forecast", True))
+        read = routes_ahead or bool(self._scheduler) or any(server.reads_predictions for server in self.servers)
+        self.predicts = read or scenario.prediction.always or scenario.prediction.source == "truth"
+        self.history = History() if self.predicts and scenario.prediction.source == "history" else None
 
     def start(self, source: Source, ledger: Ledger) -> None:
         self._source, self._ledger = source, ledger

@@ -5,9 +5,18 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, PydanticCustomError
 
 from simulator.decoding import decoded
@@ -57,6 +66,33 @@ class Section(BaseModel):
             factories = zip(known, (field.default_factory for field in cls.model_fields.values()), strict=True)
             return {key: {} for key, factory in factories if isinstance(factory, type(Section))} | dict(data)
         return data
+
+
+class FollowingSection(Section):
+    """A table in which some keys, unless they are stated, follow other keys or files.
+
+    Each holds the value that follows as far as that is known, but is not written out: it would then read as stated.
+    """
+
+    FOLLOWING: ClassVar[tuple[str, ...]]
+
+    def stated(self, key: str) -> Any:
+        """The key's value, or None if it was left to its default."""
+        return getattr(self, key) if key in self.model_fields_set else None
+
+    def stating(self, *keys: str) -> Self:
+        return self.model_copy(update={key: getattr(self, key) for key in keys})
+
+    def follow(self, key: str, value: Any) -> Self:
+        """Only for the validators of this table and of those round it."""
+        if key not in self.model_fields_set:
+            vars(self)[key] = value
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_unstated(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        unstated = set(self.FOLLOWING) - self.model_fields_set
+        return {key: value for key, value in serialise(self).items() if key not in unstated}
 
 
 SectionT = TypeVar("SectionT", bound=Section)

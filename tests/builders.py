@@ -6,6 +6,7 @@ from pathlib import Path
 from hypothesis import strategies as st
 
 import simulator
+from simulator.hardware.engines import ENGINES
 from simulator.scenario.schema import Scenario
 
 # The paper's two models, with assumed coefficients.
@@ -18,8 +19,11 @@ QUICK_DEVICE = {"decode_tokens_per_s": 1000, "prefill_tokens_per_s": 1e6}
 
 
 def scenario(overrides):
-    """The defaults with no radio, and then `overrides`."""
-    return simulator.load(Scenario(), {"radio.model": "none"} | overrides)
+    """What theory can work out: no radio, no engine, known lengths and batches that take turns. Then `overrides`."""
+    plain = {"server": {"engine": "bare", "sharing": "time-slice"}, "prediction": {"source": "truth"}}
+    tables = {name: keys | overrides.get(name, {}) for name, keys in plain.items()}
+    others = {key: value for key, value in overrides.items() if key not in plain}
+    return simulator.load(Scenario(), {"radio.model": "none"} | tables | others)
 
 
 def replay(folder, rows, overrides, policy=None, columns="arrival_s,input_tokens,output_tokens,deadline_s", **options):
@@ -70,7 +74,7 @@ def crowded(draw, policies):
             "epoch_s": one_of(0.05, 0.01, 0.5),
             "decision_delay_s": one_of(0, 0, 0.03),
             "max_candidates": one_of(64, 3),
-            "sharing": one_of("ideal", "time-slice"),
+            "sharing": one_of("partitioned", "ideal", "time-slice"),
             "on_deadline": one_of("abort", "finish"),
             "max_batch_tokens": one_of(2048, 64, 7),
             "max_sequences": one_of(256, 4),
@@ -92,7 +96,7 @@ def on_any_server(draw, scenarios):
         ("windowed", "mixed"),
         ("recurrent", "block"),
     )
-    server = {"engine": draw(st.sampled_from(["bare", "vllm", "sglang", "llama.cpp"]))}
+    server = {"engine": draw(st.sampled_from(list(ENGINES)))}
     if pair := draw(st.none() | st.sampled_from(pairs)):
         model, draft = (name if name in ("mtp", "ngram") else str(models / f"{name}.toml") for name in pair)
         server |= {"model": model, "draft": draft, "gpus": draw(st.sampled_from([1, 2]))}

@@ -52,7 +52,7 @@ def test_the_camera_is_limited_by_its_uplink(policy):
 
 
 def test_the_cloud_covers_for_the_metros_lost_server(policy):
-    requests = run("metro-outage", policy, 55)
+    requests = run("metro-outage", policy, 55, **{"prediction.source": "truth"})
     before, during = between(requests, 0, 36), between(requests, 43, 55)
     assert "north" not in set(during["server"])
     assert (during["server"] == "cloud").mean() > (before["server"] == "cloud").mean() + 0.1

@@ -49,6 +49,8 @@ class Source(Protocol):
 def build_source(scenario: Scenario, given: Columns | None, notes: list[str], prefixes: bool) -> Source:
     """`given` is None for clients with no trace. `prefixes` says whether any server has a prefix cache."""
     workload = scenario.workload
+    repeats = any(kind.turns != 1 or kind.retries or kind.shared_prefix_tokens for kind in workload.classes)
+    prefixes = prefixes and (repeats or bool({"session", "hash_ids"} & {*(given or ())}))
     if workload.clients:
         return Users(scenario, closed_loop_tasks(scenario, workload.clients, given, notes), prefixes)
     assert given is not None

@@ -14,6 +14,14 @@ _LOOKUP_S = 5e-6  # assumed: the host's search of a sequence's own tokens, for e
 # It has no weights, no KV and no passes.
 NGRAM = LoadedModel("n-grams", PassCost(0.0, 0.0, 0.0, overlap_s=-_LOOKUP_S), 0.0, 0.0, 2**62)
 
+# The chance that a draft is accepted, by what made it, with the source.
+ACCEPTANCE = {
+    "model": (0.7, "typical of a small model: the middle of the BALANCE paper's range"),
+    "eagle": (0.73, "typical of an EAGLE head: the median of SpecBundle's 264 runs"),
+    "mtp": (0.67, "typical of an MTP layer: SGLang's 2.44 tokens a round on DeepSeek-V3"),
+    "ngram": (0.42, "typical of n-grams: Spec-Bench's 1.73 tokens a round"),
+}
+
 
 def find_draft(name: str, target: Model | None, depth: int) -> Model:
     """`target` is None where it is a table in the paper's accounting."""

@@ -29,7 +29,11 @@ class Engine:
     # From a card's GiB of memory: the token budget of a pass, and the most sequences.
     limits: tuple[tuple[float, int, int], ...]
     free_share: float = 1.0  # of what the weights and buffers leave, for KV
-    small_card: str = ""  # a name that gets the lowest limits, whatever its memory
+    small_cards: tuple[str, ...] = ()  # names that get the lowest limits, whatever their memory
+    drafting_sequences: int | None = None  # the most sequences when it drafts, if that differs
+    prefix_cache: bool = True
+    mixes_prefill: bool = True  # prompts ride in the passes of the decoding batch. Otherwise they go first, alone.
+    preempts: bool = True  # otherwise it admits only what it will never have to evict
     draft_mirrors: bool = False  # each batch that the target verifies is run through the draft model too
 
     def usable_bytes(self, memory_bytes: float) -> float:
@@ -37,19 +41,27 @@ class Engine:
         return max(memory_bytes * self.memory_share - _WORKSPACE_BYTES, 0)
 
     def limits_on(self, gpu: str, memory_bytes: float) -> tuple[int, int]:
-        if self.small_card and self.small_card in gpu.lower():
+        if any(name in gpu.lower() for name in self.small_cards):
             return self.limits[0][1:]
         return max(tier for tier in self.limits if tier[0] * 2**30 <= memory_bytes)[1:]
 
 
 ENGINES: dict[str, Engine] = {
-    "bare": Engine(0.9, 16, ((0, 2048, 256),)),
-    # 0.35: config/cache.py and engine/arg_utils.py.
-    "vllm": Engine(1.0, 64, ((0, 2048, 256), (70, 8192, 1024), (160, 16384, 1024)), small_card="a100"),
-    # 0.5: server_args.py. It works out its share of memory and its sequences; 0.9 and 2,048 are assumed.
-    "sglang": Engine(0.9, 1, ((0, 2048, 2048), (35, 8192, 2048), (160, 16384, 2048))),
-    # trtllm-serve's documented budget. Its other three defaults vary by version, and are assumed.
-    "trtllm": Engine(1.0, 32, ((0, 8192, 2048),), free_share=0.9),
+    "bare": Engine(0.9, 16, ((0, 2048, 256),), prefix_cache=False),
+    # 0.36: config/cache.py and engine/arg_utils.py.
+    "vllm": Engine(1.0, 64, ((0, 2048, 256), (70, 8192, 1024), (160, 16384, 1024)), small_cards=("a100", "dgx-spark")),
+    # 1.0: arg_groups/ and managers/scheduler.py. It works out its share of memory and its sequences; 0.9 and 2,048
+    # are assumed.
+    "sglang": Engine(
+        0.9,
+        1,
+        ((0, 2048, 2048), (20, 4096, 2048), (60, 8192, 2048), (160, 16384, 2048)),
+        drafting_sequences=48,
+        mixes_prefill=False,
+    ),
+    # trtllm-serve's documented budget and GUARANTEED_NO_EVICT. The other three figures vary by version, and are
+    # assumed.
+    "trtllm": Engine(1.0, 32, ((0, 8192, 2048),), free_share=0.9, preempts=False),
     # llama-server's n_batch and n_parallel. Its KV has a cell for each token. Drafts: common/speculative.cpp.
     "llama.cpp": Engine(1.0, 1, ((0, 2048, 4),), draft_mirrors=True),
 }

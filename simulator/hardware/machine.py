@@ -53,7 +53,7 @@ class Machine:
     target: LoadedModel
     draft: LoadedModel | None
     memory_bytes: float  # for weights and KV
-    kv_tokens: int | None = None  # fixes the room for KV, whether or not the draft is loaded
+    kv_tokens: int | None = None  # fixes the room for KV. As in vLLM's log, each has room for a draft's KV too.
     gpu: str = ""
     basis: str = "given coefficients"  # where the pass times come from
     estimated: bool = False  # the pass times rest on a data sheet alone
@@ -68,7 +68,6 @@ class Machine:
     slowdown: float = 1.0  # which its models' costs have in them already
     engine: str = "bare"
     plans_ahead: bool = False  # each pass is planned while the one before it runs
-    kv_tokens_drafted: bool = False  # each of `kv_tokens` has room for the draft's KV too, as in vLLM's log
     measured: bool = False  # this very server was measured
     unvalidated: tuple[str, ...] = ()  # what in it no measurement covers
     notes: tuple[str, ...] = ()
@@ -91,7 +90,7 @@ class Machine:
     def kv_room_bytes(self, draft_loaded: bool) -> float:
         """The memory that the weights leave for KV. Negative if they do not fit."""
         if self.kv_tokens is not None:
-            return self.kv_tokens * self.kv_bytes(self.kv_tokens_drafted)
+            return self.kv_tokens * self.kv_bytes(True)
         return self.memory_bytes - self.weight_bytes(draft_loaded)
 
     def kv_bytes(self, drafted: bool) -> float:

@@ -25,7 +25,7 @@ class Cell:
         self._env, self.number, self._rejoin, self._coupling = env, number, rejoin, coupling
         self._free = radio.link(direction).free_share
         # A device at its power cap sends harder in a part of the band, so there the band is split, and not the time.
-        self._splits = direction == "uplink" and radio.uplink.max_power_dbm is not None
+        self._splits = direction == "uplink" and radio.uplink.controls_power
         self._parts = 1
         self._most, self._timeout = radio.max_transfers, ticks(radio.timeout_s)
         self._active: dict[Transfer, simpy.Event] = {}

@@ -36,9 +36,9 @@ class ChannelModel:
         self.margin = 10 ** (radio.csi_margin_db / 10)
         self.budget_db = {direction: link_budget_db(radio.link(direction)) for direction in DIRECTIONS}
         self.bytes_per_nat = {direction: bytes_per_nat(radio.link(direction), direction) for direction in DIRECTIONS}
-        cap_dbm, self.power_control, self.interference = radio.uplink.max_power_dbm, None, None
-        if cap_dbm is not None:
-            self.power_control = PowerControl(radio.uplink, cap_dbm, self.budget_db["uplink"], ANTENNA_DBI)
+        self.power_control, self.interference = None, None
+        if radio.uplink.controls_power:
+            self.power_control = PowerControl(radio.uplink, self.budget_db["uplink"], ANTENNA_DBI)
         if radio.interference == "load":
             background = radio.downlink.background_load
             self.interference = Interference(sites * radio.sectors, background, self.budget_db["downlink"])

@@ -24,6 +24,7 @@ from simulator.request import Ints
 from simulator.scenario.radio import Direction
 
 _STILL = 2**52  # the slots that a step lasts for a user who does not move
+_STIR_M_PER_S = 3 / 3.6  # assumed: things move round a user who stands still, as fast as 3GPP's slowest users do
 _SLOW_HZ = 2  # slower fades outlast a transfer, so the recent past predicts better than their mean does
 _RECENT_SLOTS = 100
 _STRONG_DB = 10  # with this much SNR, only a fade of 20 dB stops a link
@@ -53,7 +54,8 @@ class ModelledChannel(Channel):
         radio, terrain, slot_m = model.radio, model.terrain, speed_m_per_s * SLOT_S
         self._hold = round(min(terrain.environment.step_m / slot_m, _STILL)) if slot_m else _STILL
         self._leg_slots = self._hold * terrain.leg_steps
-        doppler_hz = speed_m_per_s * radio.carrier_hz / LIGHT_M_PER_S if radio.doppler_hz is None else radio.doppler_hz
+        if (doppler_hz := radio.doppler_hz) is None:
+            doppler_hz = max(speed_m_per_s, _STIR_M_PER_S) * radio.carrier_hz / LIGHT_M_PER_S
         self._pace = round(doppler_hz * SLOT_S * SAMPLES_PER_CYCLE * 2**FRACTION_BITS)
         self._slow = doppler_hz < _SLOW_HZ
         key, phase, shift = rng.bit_generator.random_raw(3).tolist()

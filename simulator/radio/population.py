@@ -198,7 +198,7 @@ class Population:
         modelled = {
             "radio.sectors": radio.sectors > 1, "radio.antenna_elements": radio.antenna_elements > 1,
             "radio.interference": radio.interference == "load",
-            "radio.uplink.max_power_dbm": radio.uplink.max_power_dbm is not None,
+            "radio.uplink.p0_dbm": radio.uplink.p0_dbm is not None,
             "classes' penetration and floor": self._sheltered,
         }  # fmt: skip
         if radio.model == "trace" and (unused := [key for key, used in modelled.items() if used]):

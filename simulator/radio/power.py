@@ -8,6 +8,7 @@ import numpy as np
 from simulator.scenario.radio import Uplink
 
 _BLOCK_HZ = 360e3  # 12 subcarriers of 30 kHz, the least that a device is granted
+_P0_HZ = 180e3  # whatever the spacing of subcarriers (TS 38.213, clause 7.1.1)
 # Assumed. A device short of power is granted a band narrow enough to keep this SINR, near which its rate is greatest.
 _LEAST_SINR = 0.5
 
@@ -15,14 +16,15 @@ _LEAST_SINR = 0.5
 class PowerControl:
     """Densities are relative to `power_dbm_per_hz`, and `snr` is what that density would give. Takes arrays too."""
 
-    def __init__(self, uplink: Uplink, max_power_dbm: float, budget_db: float, antenna_dbi: float) -> None:
-        self._cap = 10 ** ((max_power_dbm - uplink.power_dbm_per_hz) / 10) / uplink.bandwidth_hz  # over the whole band
+    def __init__(self, uplink: Uplink, budget_db: float, antenna_dbi: float) -> None:
+        # As a density over the whole band.
+        self._cap = 10 ** ((uplink.max_power_dbm - uplink.power_dbm_per_hz) / 10) / uplink.bandwidth_hz
         self._block = _BLOCK_HZ / uplink.bandwidth_hz
         self._scale, self._alpha = 1.0, 0.0
         if uplink.p0_dbm is not None:
-            # P0 + alpha x loss in each block, where the loss is budget - antenna - SNR.
+            # P0 + alpha x loss in each 180 kHz, where the loss is budget - antenna - SNR.
             self._alpha = uplink.path_loss_compensation
-            wanted_db = uplink.p0_dbm - 10 * log10(_BLOCK_HZ) + self._alpha * (budget_db - antenna_dbi)
+            wanted_db = uplink.p0_dbm - 10 * log10(_P0_HZ) + self._alpha * (budget_db - antenna_dbi)
             self._scale = 10 ** ((wanted_db - uplink.power_dbm_per_hz) / 10)
 
     def whole_band(self, snr: float) -> float:

@@ -21,6 +21,10 @@ CAUSE_WORDS = {
         "its device's drafting",
         "a faster device, fewer server.draft_tokens, or a policy that does without it",
     ),
+    "no_streaming": (
+        "a static batch does not stream, so its first token waited for its last",
+        "a continuous policy, such as --policy fcfs-ad",
+    ),
 }
 # For each term: how to tell that a page uses it, and what it means.
 TERMS = {

@@ -20,6 +20,7 @@ from simulator.scenario.schema import Scenario
 CHARGED = ("compute", "radio", "network", "memory", "epoch", "batch_mates", "prediction", "drafting")
 CAUSES = (
     "infeasible", "radio", "network", "compute", "memory", "epoch", "batch_mates", "prediction", "outage", "drafting",
+    "no_streaming",
 )  # fmt: skip
 _AWAY = ("radio", "network", "drafting")
 _AT_ONCE = 2**15  # misses, so that the working arrays stay small
@@ -96,6 +97,7 @@ class _Misses:
         settled = {
             "outage": self._because("outage"),
             "radio": self._because("dead_link"),
+            "no_streaming": self._held_back(),
             "infeasible": ~self.fits | (self.yardstick_s > self._allowed_s),
             "memory": self._because("too_large") | (self._because("queue_full") & (self._seen["short_of_memory"] > 0)),
             "prediction": self._outran_plan,
@@ -175,6 +177,14 @@ class _Misses:
         scale = _ratio(np.nan_to_num(seen["longest_gap_s"]), np.sum(list(parts_s.values()), axis=0))
         plain = np.isnan(seen["rounds"])
         return {cause: np.where(plain, gaps_s.get(cause, 0.0), part_s * scale) for cause, part_s in parts_s.items()}
+
+    def _held_back(self) -> Bools:
+        """Its first token would have been in time, had its static batch streamed it."""
+        seen = self._seen
+        first_s = seen["ttft_s"] - seen["hold_s"] - seen["decode_s"]
+        hopeless = (self.yardstick_s > self._allowed_s) & (self._prefill_s <= self._allowed_s)
+        held: Bools = ~self._streams & (seen["missed"] == TTFT) & (hopeless | (first_s <= self._allowed_s))
+        return held
 
     def _because(self, reason: str) -> Bools:
         matches: Bools = self._seen["reason"] == REASONS.index(reason)

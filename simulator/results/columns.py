@@ -51,7 +51,7 @@ def requests_table(
         "cell": records["cell"].astype(np.int32) if cells else np.full(len(requests), -1, dtype=np.int8),
         "handovers": records["handovers"].astype(np.int64),
         "acceptance": requests.acceptance,
-        "predicted_tokens": requests.predicted_tokens,
+        "predicted_tokens": requests.predicted_tokens * (1.0 if requests.predicted else np.nan),
         "pad_tokens": np.where(records["pad_tokens"], records["pad_tokens"], np.nan),
         "compute_share": records["compute_share"],
         "alone_s": records["alone_s"],

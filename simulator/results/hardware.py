@@ -47,7 +47,6 @@ def hardware_notes(requests: Requests, records: dict[str, Floats], servers: Sequ
             for count, reason in _undraftable(server, lengths)
             if count
         ]
-        notes += _draft_kv_note(server)
     return list(dict.fromkeys(notes))
 
 
@@ -67,13 +66,3 @@ def _undraftable(server: ServerLog, lengths: Ints) -> Iterator[tuple[int, str]]:
         whose = "draft" if context == draft.context_tokens else "target"
         yield long, f"with a round's drafts, that would pass the {whose}'s context of {context:,} tokens"
         yield large - long, f"with the draft's KV, memory holds only {machine.longest_tokens(True):,} tokens"
-
-
-def _draft_kv_note(server: ServerLog) -> Iterator[str]:
-    machine, tokens = server.machine, server.settings.kv_tokens
-    if tokens and machine.draft and machine.draft.kv_bytes and not machine.kv_tokens_drafted:
-        yield (
-            f"server.kv_tokens: the draft's KV comes out of these {tokens:,} tokens, which leaves "
-            f"{int(tokens * machine.kv_bytes(False) / machine.kv_bytes(True)):,} for requests that draft. "
-            'The size that vLLM logs has paid for the draft already: to use it so, set server.engine = "vllm".'
-        )

@@ -9,6 +9,7 @@ import numpy as np
 
 from simulator.clock import SECOND
 from simulator.request import Requests
+from simulator.results.assumed import assumed
 from simulator.results.backlog import backlog_figures
 from simulator.results.bandwidth import bandwidth_warnings
 from simulator.results.causes import find_causes
@@ -21,7 +22,7 @@ from simulator.results.limits import Limits, judge
 from simulator.results.measured import measured_columns, measured_error, measured_warnings
 from simulator.results.places import place_tables
 from simulator.results.records import Ledger, ServerLog
-from simulator.results.summary import assumed, figures, run_notes
+from simulator.results.summary import figures, run_notes
 from simulator.results.table import Table
 from simulator.results.tasks import task_figures
 from simulator.results.timeseries import outcome_series, timeseries_table, window_length_s
@@ -108,7 +109,7 @@ def build_result(
     warnings = hardware_warnings(servers) + bandwidth_warnings(servers)
     summary = {
         "version": RESULTS_FORMAT,
-        "assumed": assumed(scenario, requests, servers) | {"trust": f"{level}: {reason}"},
+        "assumed": assumed(scenario, requests, servers, bool(ledger.rounds)) | {"trust": f"{level}: {reason}"},
         **figures(counted, series, episodes, limits.bind(requests), analysis.warmup_s, bool(scenario.workload.clients)),
         "tasks": task_figures(table, warm),
         "backlog": backlog_figures(table),

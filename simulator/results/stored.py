@@ -20,12 +20,13 @@ from simulator.results.folder import check_unchanged
 from simulator.results.result import Result
 from simulator.results.table import Table
 from simulator.results.timeseries import GPU_COLUMNS
-from simulator.scenario.origin import read_origin
+from simulator.scenario.loading import take_stored
 from simulator.scenario.schema import Scenario
 from simulator.validation import read_text, read_toml, validate
 from simulator.version import RESULTS_FORMAT
 
 _AGAIN = "Restore it, or run the scenario again."
+_LATER_CAUSES = "drafting", "no_streaming"
 _AT_ONCE = 2**16  # rows
 
 
@@ -45,15 +46,17 @@ _SUMMARY_KEYS = (
 _PLACE_COLUMNS = _typed(int, "arrivals", "misses") | _typed(float, "time_s", "end_s", "miss_share", "queue")
 # The columns that every file of format 1 has, with labels as `object`.
 _COLUMNS = {
-    "requests": _typed(int, "id", "input_tokens", "output_tokens", "generated_tokens", "predicted_tokens", "handovers")
-    | _typed("Int64", "batch", "pad_tokens")
+    "requests": _typed(int, "id", "input_tokens", "output_tokens", "generated_tokens", "handovers")
+    | _typed("Int64", "batch", "pad_tokens", "predicted_tokens")
     | _typed(object, "class", "user", "cell", "server", "mode", "outcome", "miss_cause", "reason", "missed")
     | _typed(float, "arrival_s", "deadline_s", "ttft_s", "tpot_s", "latency_s", "elapsed_s", "alone_s")
     | _typed(float, "distance_m", "uplink_snr_db", "downlink_snr_db", "acceptance", "compute_share")
     | _typed(
         float, *(f"{stage}_s" for stage in STAGES), *(f"lost_{cause}_s" for cause in CHARGED if cause != "drafting")
     ),
-    "timeseries": _typed(int, "arrivals", *OUTCOMES, *(f"miss_{cause}" for cause in CAUSES if cause != "drafting"))
+    "timeseries": _typed(
+        int, "arrivals", *OUTCOMES, *(f"miss_{cause}" for cause in CAUSES if cause not in _LATER_CAUSES)
+    )
     | _typed(float, "time_s", "miss_share", "queue", "ad_share", "sd_share", "memory_bytes", "uplink_snr_db"),
     "episodes": EPISODE_COLUMNS | _typed(object, "cause"),
     "epochs": _typed(int, "waiting", "admitted", "memory_bytes")
@@ -71,7 +74,7 @@ _LATER_COLUMNS = {
     | _typed(float, "measured_ttft_s", "measured_latency_s")
     | _typed(object, "radio_cause"),
     "epochs": _typed(int, "kv_bytes"),
-    "timeseries": _typed(float, *GPU_COLUMNS) | _typed(int, "miss_drafting", "retries"),
+    "timeseries": _typed(float, *GPU_COLUMNS) | _typed(int, *(f"miss_{cause}" for cause in _LATER_CAUSES), "retries"),
     "episodes": TRIGGER_COLUMNS | _typed(object, "trigger"),
 }
 
@@ -81,8 +84,7 @@ def read_result(folder: Path, tokens: bool) -> Result:
     for name in ("summary.json", "scenario.toml", "network.json"):
         check_unchanged(folder / name)
     data = read_toml(folder / "scenario.toml")
-    data.pop("files", None)
-    origin = read_origin(data.pop("origin", None), data, "")
+    _, origin = take_stored(data, "")
     scenario = validate(Scenario, data, str(folder / "scenario.toml")).coming_from(origin)
     network = _network(folder / "network.json")
     labels = LABELS | {

@@ -54,38 +54,6 @@ def _largest(values: Floats) -> float | None:
     return None if np.isnan(values).all() else float(np.nanmax(values))
 
 
-def assumed(scenario: Scenario, requests: Requests, servers: Sequence[ServerLog]) -> dict[str, Any]:
-    def each(values: Any) -> str:
-        return "; ".join(dict.fromkeys(values))
-
-    machines = [server.machine for server in servers]
-    sharing = each(server.settings.sharing for server in servers if not server.streams)
-    limits = each(
-        f"{kind.name}: {what} within {limit_s:g} s"
-        for kind in scenario.workload.classes
-        for what, limit_s in (
-            ("first token", kind.ttft_limit_s),
-            ("each later token", kind.tpot_limit_s),
-            ("every gap", kind.itl_limit_s),
-        )
-        if limit_s
-    )
-    return {
-        "policy": scenario.policy,
-        **({"sharing": sharing} if sharing else {}),
-        "gpu": each(f"{f'{one.gpus} x ' * (one.gpus > 1)}{one.gpu} ({one.basis})" for one in machines),
-        **({"engine": engine} if (engine := each(machine.engine for machine in machines)) != "bare" else {}),
-        "model": each(machine.target.name for machine in machines),
-        "draft": each(machine.draft.name if machine.draft else "none" for machine in machines),
-        "deadlines": _deadlines(requests),
-        **({"limits": limits} if limits else {}),
-        **({"predictions": "learned from history"} if scenario.prediction.source == "history" else {}),
-        "radio": scenario.radio.model,
-        **({"routing": f"{scenario.network.routing}, over {len(servers)} servers"} if len(servers) > 1 else {}),
-        "seed": scenario.seed,
-    }
-
-
 def run_notes(scenario: Scenario, requests: Requests, servers: Sequence[ServerLog], counted: int) -> list[str]:
     notes = []
     if limited := sum(server.limited_epochs for server in servers):
@@ -95,12 +63,10 @@ def run_notes(scenario: Scenario, requests: Requests, servers: Sequence[ServerLo
     static = not all(server.streams for server in servers)
     if static and (cached := np.count_nonzero(requests.cached_tokens)):
         notes.append(f"Static batches ignore cached_tokens: the {cached:,} prompts that have some are prefilled whole.")
-    if static and any(kind.ttft_limit_s or kind.tpot_limit_s or kind.itl_limit_s for kind in scenario.workload.classes):
+    if static and any(kind.limits_streaming for kind in scenario.workload.classes):
         notes.append(
             "In a static batch, ttft_limit_s bounds the whole latency, and tpot_limit_s and itl_limit_s are always met."
         )
-    if static and any(server.settings.prefix_cache for server in servers):
-        notes.append("Static batches share no KV, so server.prefix_cache has no effect on them.")
     if any(server.settings.decision_delay_s and not server.decides for server in servers):
         notes.append(f"{scenario.policy} makes no decisions, so server.decision_delay_s has none to delay.")
     if deviceless := sum(server.deviceless for server in servers):
@@ -111,13 +77,3 @@ def run_notes(scenario: Scenario, requests: Requests, servers: Sequence[ServerLo
     if len(requests) and not counted:
         notes.append("Every request arrived during the warm-up, so none is counted. Shorten analysis.warmup_s.")
     return notes
-
-
-def _deadlines(requests: Requests) -> str:
-    limited_s = requests.deadline_s[np.isfinite(requests.deadline_s)]
-    if not len(limited_s):
-        return "none"
-    low, high, median = (f"{float(f'{figure(limited_s):.3g}'):g}" for figure in (np.min, np.max, np.median))
-    text = f"{low} s" if low == high else f"{low} to {high} s, median {median} s"
-    unlimited = len(requests) - len(limited_s)
-    return f"{text}; {unlimited:,} requests have none" if unlimited else text

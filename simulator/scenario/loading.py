@@ -14,7 +14,8 @@ import tomli_w
 from simulator.bundled import bundled
 from simulator.errors import InputError, suggest
 from simulator.scenario.files import anchor, check_files, hashes
-from simulator.scenario.origin import read_origin
+from simulator.scenario.migration import migrate
+from simulator.scenario.origin import Origin, read_origin
 from simulator.scenario.schema import Scenario
 from simulator.scenario.workload import label_key
 from simulator.tables import TableFile
@@ -37,8 +38,7 @@ def load(
     else:
         path = find_scenario(source)
         data, where = read_toml(path), str(source)
-        recorded = data.pop("files", None)
-        origin = read_origin(data.pop("origin", None), data, path.stem)
+        recorded, origin = take_stored(data, path.stem)
         anchor(data, path.parent)
     _check_version(data, where)
     changed = _overridden(data, overrides) if overrides else data
@@ -48,6 +48,14 @@ def load(
         raise _blamed(error, data, where) from None
     check_files(changed, recorded, where)
     return scenario.coming_from(origin.changed(plain(overrides or {})))
+
+
+def take_stored(data: dict[str, Any], name: str) -> tuple[Any, Origin]:
+    """Takes out of a file's `data` the hashes and the origin that it may have been saved with, and migrates it."""
+    recorded, table = data.pop("files", None), data.pop("origin", None)
+    origin = read_origin(table, data, name)
+    migrate(data, table)
+    return recorded, origin
 
 
 def _check_version(data: dict[str, Any], where: str) -> None:
@@ -138,7 +146,7 @@ def find_scenario(source: str | os.PathLike[str]) -> Path:
 
 
 def as_data(scenario: Scenario) -> dict[str, Any]:
-    """The scenario as plain tables, with every default filled in."""
+    """The scenario as plain tables, with every default filled in but those that follow other keys."""
     return scenario.model_dump(exclude_none=True, by_alias=True)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from simulator.errors import DoesNotFitError, InputError
 from simulator.hardware.catalogue import find_gpu, find_model
-from simulator.hardware.drafts import NGRAM, find_draft
+from simulator.hardware.drafts import ACCEPTANCE, NGRAM, find_draft
 from simulator.hardware.engines import ENGINES, PLAN_AHEAD
 from simulator.hardware.gpu import PCIE_BYTES_PER_S, Gpu, Limits
 from simulator.hardware.machine import LoadedModel, Machine
@@ -18,15 +18,25 @@ _VOCABULARY_PADDING = 0.01  # models of one family may pad the same vocabulary t
 _NO_LIMITS = Limits.model_construct()
 
 
-def with_limits(settings: ServerSettings) -> ServerSettings:
+def with_limits(settings: ServerSettings, drafting: bool = False) -> ServerSettings:
     """With the limits that apply: those stated, or else the GPU file's, or else the engine's."""
-    gpu = find_gpu(settings.gpu)
-    defaults = ENGINES[settings.engine].limits_on(gpu.name, gpu.memory_bytes)
+    gpu, engine = find_gpu(settings.gpu), ENGINES[settings.engine]
+    tokens, sequences = engine.limits_on(gpu.name, gpu.memory_bytes)
+    defaults = tokens, (drafting and engine.drafting_sequences) or sequences
     limits = {
         key: settings.stated(key) or getattr(gpu.limits, key, None) or default
         for key, default in zip(("max_batch_tokens", "max_sequences"), defaults, strict=True)
     }
     return settings.model_copy(update=limits)
+
+
+def typical_acceptance(settings: ServerSettings) -> tuple[float, str]:
+    """For the server's kind of draft, with its source."""
+    target = None if isinstance(settings.model, PaperModel) else find_model(settings.model)
+    choice = target.draft if settings.draft is None and target else settings.draft
+    if not isinstance(choice, str) or choice in ("none", "mtp", "ngram"):
+        return ACCEPTANCE.get(str(choice), ACCEPTANCE["model"])
+    return ACCEPTANCE["eagle" if find_draft(choice, target).feeds_on_target else "model"]
 
 
 def build_machine(settings: ServerSettings) -> Machine:
@@ -54,7 +64,6 @@ def machine_with(settings: ServerSettings, gpu: Gpu, target: Model | PaperModel)
         draft=draft,
         memory_bytes=memory_bytes,
         kv_tokens=kv_tokens if not shape or shape.kv_bytes(16) else None,
-        kv_tokens_drafted=settings.engine != "bare" or not settings.kv_tokens,
         gpu=gpu.name,
         gpus=gpus,
         engine=gpu.engine_under(settings.engine),
@@ -71,6 +80,8 @@ def machine_with(settings: ServerSettings, gpu: Gpu, target: Model | PaperModel)
         **gpu.power(gpus),
     )
     _require_room(machine)
+    if settings.max_model_len:
+        machine = _with_context(machine, settings.max_model_len)
     return replace(machine, warnings=tuple(_warnings(settings, gpu, machine))).slowed(settings.slowdown)
 
 
@@ -126,6 +137,21 @@ def _require_room(machine: Machine) -> None:
             "Choose a larger server.gpu or server.memory_bytes, more server.gpus, a smaller model or fewer "
             "server.weight_bits."
         )
+
+
+def _with_context(machine: Machine, tokens: int) -> Machine:
+    """As vLLM does, it refuses to start unless one whole sequence of that length fits."""
+    target, longest = machine.target, machine.longest_tokens(False)
+    if tokens > target.context_tokens:
+        raise InputError(
+            f"server.max_model_len: {target.name} has a context of {target.context_tokens:,} tokens. Lower it."
+        )
+    if tokens > longest:
+        raise DoesNotFitError(
+            f"server.max_model_len: the KV of {tokens:,} tokens does not fit beside {target.name}, which leaves "
+            f"room for {longest:,}. Lower it, or choose a larger server.gpu, more server.gpus or fewer server.kv_bits."
+        )
+    return replace(machine, target=replace(target, context_tokens=tokens))
 
 
 def _unvalidated(settings: ServerSettings, gpu: Gpu, target: Model | None) -> Iterator[str]:

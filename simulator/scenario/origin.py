@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from simulator.version import VERSION
+
 # A run names its policy and seed anyway, and commands set these keys by flags of their own.
 _SAID_ANYWAY = ("policy", "seed")
 _LONGEST_CHANGE = 300  # characters
@@ -28,7 +30,7 @@ class Origin:
 
     def as_table(self, data: Mapping[str, Any]) -> dict[str, Any]:
         """To be saved with the scenario's `data`."""
-        return {"name": self.name, "changes": list(self.changes), "digest": _digest(data)}
+        return {"name": self.name, "changes": list(self.changes), "digest": _digest(data), "release": VERSION}
 
 
 def read_origin(table: Any, data: Mapping[str, Any], name: str) -> Origin:

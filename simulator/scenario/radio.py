@@ -1,12 +1,13 @@
 """The scenario's `radio` table."""
 
+from math import log10
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from simulator.scenario.limits import MAX_USERS
 from simulator.scenario.mapping import ColumnName, TimedTableKeys
-from simulator.validation import Count, Section
+from simulator.validation import Count, FollowingSection, Section
 
 Direction = Literal["uplink", "downlink"]
 DIRECTIONS: tuple[Direction, Direction] = ("uplink", "downlink")
@@ -14,6 +15,8 @@ Penetration = Literal["none", "car", "indoor-low", "indoor-high"]
 MAX_FLOOR = 7  # the model holds up to 22.5 m
 LONGEST_TRANSFER_S = 3600
 MAX_SPEED_M_PER_S = 300
+NO_POWER_CAP_DBM = 100.0
+DDDSU = {"uplink": 0.229, "downlink": 0.743}  # the usual TDD frame at 3.5 GHz, with a special slot of 10:2:2
 RateUnit = Literal["bit/s", "kbit/s", "Mbit/s", "Gbit/s", "bps", "kbps", "Mbps", "Gbps", "B/s", "kB/s", "MB/s"]
 
 
@@ -25,7 +28,9 @@ class ChannelColumns(Section):
     rate_bits_per_s: ColumnName = None
 
 
-class LinkSettings(TimedTableKeys):
+class LinkSettings(TimedTableKeys, FollowingSection):
+    FOLLOWING = ("time_share",)
+
     bandwidth_hz: float = Field(ge=1, le=1e12)
     power_dbm_per_hz: float = Field(ge=-300, le=100)
     noise_figure_db: float = Field(ge=0, le=100)
@@ -35,7 +40,7 @@ class LinkSettings(TimedTableKeys):
     trace: str | None = None
     columns: ChannelColumns | None = None  # of the trace
     rate_unit: RateUnit | None = None
-    time_share: float | None = Field(None, ge=0.001, le=1)  # of a TDD frame; all the time if it is not given
+    time_share: float | None = Field(None, ge=0.001, le=1)  # of a TDD frame; None is all the time
 
     @property
     def frame_share(self) -> float:
@@ -51,17 +56,16 @@ class Uplink(LinkSettings):
     bandwidth_hz: float = Field(1e6, ge=1, le=1e12)
     power_dbm_per_hz: float = Field(-50.0, ge=-300, le=100)
     noise_figure_db: float = Field(5.0, ge=0, le=100)
-    max_power_dbm: float | None = Field(None, ge=-100, le=100)
-    p0_dbm: float | None = Field(None, ge=-202, le=24)  # in a resource block; turns fractional power control on
+    max_power_dbm: float = Field(23.0, ge=-100, le=NO_POWER_CAP_DBM)  # a handset of power class 3
+    p0_dbm: float | None = Field(None, ge=-202, le=24)  # in each 180 kHz; turns fractional power control on
     path_loss_compensation: float = Field(0.8, ge=0, le=1)  # its alpha
     request_period_s: float = Field(0.0, ge=0, le=10)  # between a device's chances to ask for a grant
     grant_delay_s: float = Field(0.0, ge=0, le=10)  # from asking to sending
 
-    @model_validator(mode="after")
-    def _has_a_cap(self) -> Self:
-        if self.p0_dbm is not None and self.max_power_dbm is None:
-            raise ValueError("p0_dbm raises a distant device's power without end; set max_power_dbm too, such as 23")
-        return self
+    @property
+    def controls_power(self) -> bool:
+        """Whether a device may send at another density than `power_dbm_per_hz`."""
+        return self.p0_dbm is not None or self.power_dbm_per_hz + 10 * log10(self.bandwidth_hz) > self.max_power_dbm
 
 
 class Downlink(LinkSettings):
@@ -71,7 +75,9 @@ class Downlink(LinkSettings):
     framing_bytes: float = Field(0.0, ge=0, le=1e6)  # around each streamed token, or once around a whole reply
 
 
-class RadioSettings(Section):
+class RadioSettings(FollowingSection):
+    FOLLOWING = ("interference",)
+
     model: Literal["none", "fading", "trace"] = "fading"
     access: Literal["dedicated", "shared"] = "dedicated"
     scheduler: Literal["equal", "proportional-fair", "deadline"] = "equal"
@@ -99,6 +105,10 @@ class RadioSettings(Section):
     def link(self, direction: Direction) -> LinkSettings:
         return self.uplink if direction == "uplink" else self.downlink
 
+    @property
+    def real_cells(self) -> bool:
+        return self.access == "shared" and self.model == "fading"
+
     @model_validator(mode="after")
     def _has_traces(self) -> Self:
         if self.model == "trace" and self.uplink.trace is None and self.downlink.trace is None:
@@ -107,7 +117,9 @@ class RadioSettings(Section):
 
     @model_validator(mode="after")
     def _fits_a_frame(self) -> Self:
-        up, down = self.uplink.time_share, self.downlink.time_share
+        up, down = self.uplink.stated("time_share"), self.downlink.stated("time_share")
+        for direction in DIRECTIONS if self.real_cells and not (up or down) else ():
+            self.link(direction).follow("time_share", DDDSU[direction])
         # Both at 1 is a band for each direction, as when neither is given.
         if up and down and up + down > 1 + 1e-9 and (up, down) != (1, 1):
             raise ValueError(

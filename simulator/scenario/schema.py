@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, model_validator
 
 from simulator.scenario.analysis import Analysis
 from simulator.scenario.drafting import Drafting
@@ -12,11 +12,13 @@ from simulator.scenario.origin import Origin
 from simulator.scenario.radio import RadioSettings
 from simulator.scenario.server import ServerSettings
 from simulator.scenario.workload import Prediction, Workload
-from simulator.validation import Section, Whole
+from simulator.validation import FollowingSection, Whole
 
 
-class Scenario(Section):
+class Scenario(FollowingSection):
     """Everything that decides a run's results. Build one with `simulator.load`."""
+
+    FOLLOWING = ("policy",)
 
     version: Literal[1] = 1
     policy: str = "balance"
@@ -32,6 +34,15 @@ class Scenario(Section):
     analysis: Analysis = Field(default_factory=Analysis)
     plugins: dict[str, dict[str, str]] | None = None  # a saved run's own code: by role, each name with its hash
     _origin: Origin = PrivateAttr(Origin())
+
+    @model_validator(mode="after")
+    def _follows(self) -> Self:
+        several_cells = self.network.topology is not None or self.radio.sectors > 1
+        self.radio.follow("interference", "load" if self.radio.real_cells and several_cells else "constant")
+        # A static batch releases all its tokens at its end, so it cannot keep a limit on a stream.
+        return self.follow(
+            "policy", "fcfs-ad" if any(kind.limits_streaming for kind in self.workload.classes) else "balance"
+        )
 
     @property
     def origin(self) -> Origin:

@@ -1,18 +1,16 @@
 """The scenario's `server` table."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, SerializerFunctionWrapHandler, Tag, model_serializer
+from pydantic import Discriminator, Field, Tag, model_validator
 
-from simulator.hardware.engines import EngineName
+from simulator.hardware.engines import ENGINES, EngineName
 from simulator.hardware.paper import PaperModel
 from simulator.hardware.sharing import Sharing
 from simulator.scenario.limits import MAX_CANDIDATES, MAX_DRAFT_TOKENS, MAX_SECONDS
-from simulator.validation import Count, Positive, Section, Whole
+from simulator.validation import Count, FollowingSection, Positive, Whole
 
 _MOST_GPUS = 128
-# Unless they are stated, these follow the engine, the GPU's file or the model's.
-_FOLLOWING = frozenset({"weight_bits", "kv_bits", "max_batch_tokens", "max_sequences"})
 
 
 def _model_kind(value: Any) -> str:
@@ -24,14 +22,18 @@ ModelChoice = Annotated[
 ]
 
 
-class ServerSettings(Section):
+class ServerSettings(FollowingSection):
+    # The engine, the GPU's file or the model's.
+    FOLLOWING = "weight_bits", "kv_bits", "max_batch_tokens", "max_sequences", "prefix_cache"
+
     gpu: str = "rtx-4090"
     gpus: Count = Field(1, le=_MOST_GPUS)  # in tensor parallel
-    engine: EngineName = "bare"
+    engine: EngineName = "vllm"
     model: ModelChoice = "llama-3.1-8b"
     draft: ModelChoice | None = None  # by default the small model of the target's family; or none, mtp or ngram
     memory_bytes: Count | None = None
     kv_tokens: Count | None = None
+    max_model_len: Count | None = None  # by default the model's context, or as much of it as fits
     block_tokens: Count | None = Field(None, le=2**20)  # of KV; by default the GPU file's or the engine's
     weight_bits: float = Field(16.0, ge=1, le=32)
     kv_bits: float = Field(16.0, ge=1, le=32)
@@ -47,19 +49,13 @@ class ServerSettings(Section):
     skip_passes: bool = True
 
     max_batch_s: Positive | None = None
-    sharing: Sharing = "time-slice"
+    sharing: Sharing = "partitioned"
 
     max_batch_tokens: Count = 2048
     max_sequences: Count = 256
     max_waiting: Whole | None = Field(None, ge=0)
-    prefix_cache: bool = False
+    prefix_cache: bool = True
 
-    def stated(self, key: str) -> Any:
-        """The key's value, or None if it was left to its default."""
-        return getattr(self, key) if key in self.model_fields_set else None
-
-    @model_serializer(mode="wrap")
-    def _without_unstated(self, serialise: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        """Written out, their defaults would read as stated."""
-        unstated = _FOLLOWING - self.model_fields_set
-        return {key: value for key, value in serialise(self).items() if key not in unstated}
+    @model_validator(mode="after")
+    def _follows_its_engine(self) -> Self:
+        return self.follow("prefix_cache", ENGINES[self.engine].prefix_cache)

@@ -27,7 +27,7 @@ from simulator.scenario.mapping import ColumnName, TimedTableKeys
 from simulator.scenario.quantity import Quantity, within
 from simulator.scenario.radio import MAX_FLOOR, Penetration
 from simulator.tables.mapping import TimeUnit
-from simulator.validation import Count, NonNegative, Positive, Section, Whole
+from simulator.validation import Count, FollowingSection, NonNegative, Positive, Section, Whole
 
 _Point = Annotated[list[NonNegative], Field(min_length=2, max_length=2)]
 _Points = Annotated[list[_Point], Field(min_length=1, max_length=MAX_RATE_POINTS)]
@@ -167,7 +167,9 @@ def _tidy_name(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip())
 
 
-class RequestClass(Section):
+class RequestClass(FollowingSection):
+    FOLLOWING = ("acceptance",)  # the kind of draft
+
     name: Annotated[str, AfterValidator(_tidy_name)] = "default"
     weight: float = Field(1.0, ge=0, le=1e12)
     input_tokens: _Tokens = Field({"dist": "uniform", "low": 1.0, "high": 300.0}, validate_default=True)
@@ -192,6 +194,10 @@ class RequestClass(Section):
     penetration: Penetration = "none"
     floor: Annotated[Quantity, within(0, MAX_FLOOR)] = 0.0
 
+    @property
+    def limits_streaming(self) -> bool:
+        return bool(self.ttft_limit_s or self.tpot_limit_s or self.itl_limit_s)
+
 
 class Workload(Section):
     arrivals: Arrivals = Field(default_factory=Arrivals)
@@ -212,13 +218,18 @@ class Workload(Section):
         return self
 
 
-class Prediction(Section):
-    source: Literal["truth", "history"] = "truth"
+class Prediction(FollowingSection):
+    FOLLOWING = "source", "always"
+
+    source: Literal["truth", "history"] = "history"
+    always: bool = False  # make predictions even if nothing reads them. By default, if `source` is stated.
     output_cv: float = Field(0.0, ge=0, le=100)
     acceptance_cv: float = Field(0.0, ge=0, le=100)
 
     @model_validator(mode="after")
     def _one_kind_of_error(self) -> Self:
+        self.follow("always", self.stated("source") is not None)
+        self.follow("source", "truth" if self.output_cv or self.acceptance_cv else "history")
         if self.source == "history" and (self.output_cv or self.acceptance_cv):
             raise ValueError(
                 'output_cv and acceptance_cv add error to the truth, which source = "history" does not use; '

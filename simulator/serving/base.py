@@ -81,6 +81,8 @@ HeldT = TypeVar("HeldT", bound=Held)
 class Server(ABC, Generic[HeldT]):
     """One GPU and its queue. `cost` is the user's own cost model, if there is one."""
 
+    reads_predictions = True
+
     def __init__(
         self, env: simpy.Environment, settings: ServerSettings, machine: Machine, acceptance: Acceptance,
         log: ServerLog, cost: PluggedCost | None,

@@ -24,7 +24,6 @@ def build_server(
     costs: Plugin | None,
 ) -> Server[Any]:
     """A server with its own policy object, and its own cost model if the user gave one."""
-    settings = with_limits(settings)
     machine, policy, policy_name = build_machine(settings), policies.make(), policies.name
     if not getattr(policy, "uses_draft", True):
         machine = replace(machine, draft=None)
@@ -36,7 +35,7 @@ def build_server(
                 f"server.draft: {machine.draft.name} does not fit beside {machine.target.name}. "
                 "Choose a larger server.gpu or server.memory_bytes, a smaller draft or an AD policy."
             )
-    cost = None
+    settings, cost = with_limits(settings, drafting=machine.draft is not None), None
     if costs:
         cost = PluggedCost(costs.name, costs.make(), machine.slowed(1 / settings.slowdown), settings.slowdown)
         machine = cost.planned()

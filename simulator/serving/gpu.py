@@ -69,7 +69,7 @@ class RunningGpu:
         coming = Demand(*(part[kept:] for part in demand))
         seconds = np.maximum(coming.on_share_s(share, self.sharing), 1 / SECOND)
         before = int(lane.unstretched[kept - 1]) if kept else 0
-        check_life(2 * (before + seconds.sum() * SECOND))
+        check_life(before + seconds.sum() * SECOND)
         ends = np.rint(seconds * SECOND).astype(np.int64).cumsum() + before
         lane.unstretched = np.concatenate((lane.unstretched[:kept], ends))
         lane.ends = np.concatenate((lane.ends[:kept], ends + lane.stretched))

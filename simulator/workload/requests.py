@@ -11,6 +11,7 @@ from simulator.request import Floats, Requests
 from simulator.scenario.limits import MAX_ATTACHMENT_BYTES, MAX_SECONDS, MAX_TOKENS
 from simulator.scenario.quantity import lognormal_factors
 from simulator.scenario.schema import Scenario
+from simulator.scenario.settled import with_acceptance
 from simulator.scenario.workload import Arrivals, Clients
 from simulator.streams import stream
 from simulator.workload.arrivals import arrival_times, expected_count
@@ -130,6 +131,7 @@ def complete(scenario: Scenario, given: Columns, notes: list[str]) -> Requests:
     draws, notes = RequestDraws(scenario.seed, given), list(notes)
     uniform = np.random.Generator.random
     classes, group = assign_classes(scenario.workload.classes, given.get("class"), draws.each("class", uniform), notes)
+    classes = with_acceptance(classes, scenario)
     user_names, user = assign_users(scenario.radio.users, given.get("user"), draws.each("user", uniform))
     members = rows_by_number(group)
     nothing = np.full(draws.count, np.nan)

@@ -54,7 +54,7 @@ def test_a_sweep_has_a_row_a_run_in_a_fixed_order_and_can_keep_each_runs_request
     vary = "--vary", f"{RATE}=9,3", "--vary", "radio.model=fading"
     answer = here("sweep", *vary, "--policies", "fcfs-ad,sd-only", "--seeds", 2, "--keep-requests", "--out", "out")
     assert (answer.code, answer.err) == (0, "")
-    assert answer.out.startswith("Assumed\n  policy     fcfs-ad, sd-only\n")
+    assert answer.out.split()[:4] == ["Assumed", "policy", "fcfs-ad,", "sd-only"]
     runs = pd.read_csv("out/runs.csv")
     assert list(runs)[:5] == ["policy", "seed", RATE, "radio.model", "requests"]
     order = [[policy, seed, rate] for rate in (9, 3) for policy in ("fcfs-ad", "sd-only") for seed in (7, 8)]

@@ -31,7 +31,7 @@ def test_every_figure_has_a_source_or_is_assumed(name):
 
 @pytest.mark.parametrize("name", gpu_names())
 def test_cards_are_marked_and_none_reads_faster_than_its_memory(name):
-    machine = build_machine(ServerSettings(gpu=name, memory_bytes=10**11))
+    machine = build_machine(ServerSettings(gpu=name, engine="bare", memory_bytes=10**11))
     assert machine.estimated == (name not in ("rtx-4090", "a100-80gb")) == ("estimate" in machine.basis)
     cost, bandwidth = machine.target.cost, machine.bandwidth_bytes_per_s
     assert cost.fixed_s > 15e9 / bandwidth
@@ -80,7 +80,7 @@ def test_bad_files_are_named(tmp_path, find, lines, message):
 def test_a_file_saved_on_windows_is_read_and_its_data_sheet_gives_the_times(tmp_path):
     lines = 'name = "Zoë"', "memory_bytes = 30e9", "flops_per_s = 1e14", "bandwidth_bytes_per_s = 1e12"
     (tmp_path / "mine.toml").write_bytes("\r\n".join(lines).encode("utf-8-sig"))
-    machine = build_machine(ServerSettings(gpu=str(tmp_path / "mine.toml")))
+    machine = build_machine(ServerSettings(gpu=str(tmp_path / "mine.toml"), engine="bare"))
     assert (machine.gpu, machine.estimated, machine.memory_bytes) == ("Zoë", True, 27e9 - 1.7e9)
     assert machine.target.cost.fixed_s == pytest.approx(32 * 55e-6 + 15.01e9 / 0.85e12, rel=1e-3)
     assert machine.target.cost.token_s == pytest.approx(2 * 6.98e9 / 0.8e14, rel=1e-3)

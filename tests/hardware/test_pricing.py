@@ -14,7 +14,9 @@ TWO_WINDOWS = PassCost(1, 2, 7, 60, 90, overlap_s=1, windows=(Window(10, 1, 20),
 
 @pytest.fixture
 def machine(tmp_path):
-    return lambda *shape, **server: build_machine(ServerSettings(**written(tmp_path, *shape, **server)))
+    return lambda *shape, **server: build_machine(
+        ServerSettings(**written(tmp_path, *shape, **{"engine": "bare"} | server))
+    )
 
 
 def pass_s(cost, sequences, context=0, tokens=1):

@@ -79,11 +79,10 @@ def test_a_request_misses_the_pass_that_its_engine_has_planned_already(tmp_path,
         )
 
 
-def test_a_logged_kv_size_has_paid_for_the_draft_under_an_engine(tmp_path):
-    server = {"model": "qwen3-8b", "kv_tokens": 20_000}
-    assert build_machine(ServerSettings(**server, engine="vllm")).longest_tokens(True) == 20_000
-    assert "leaves 11,250" in summary(tmp_path, server, policy="fcfs-sd")["notes"][0]
-    assert not summary(tmp_path, server)["notes"]
+@pytest.mark.parametrize("engine", ["bare", "vllm"])
+def test_a_logged_kv_size_has_paid_for_the_draft(engine):
+    machine = build_machine(ServerSettings(model="qwen3-8b", kv_tokens=20_000, engine=engine))
+    assert machine.longest_tokens(True) == 20_000
 
 
 def test_more_kv_than_the_card_holds_is_warned_of(tmp_path):

@@ -22,10 +22,15 @@ def link(access, channel, user=0, deadline_ms=None):
     return Link(access, channel, SimpleNamespace(user=user, arrival=access.env.now, expected_deadline=lambda: deadline))
 
 
+def whole_frame(radio):
+    """The radio's links, each with a band of its own unless it says otherwise."""
+    return {direction: {"time_share": 1} | radio.get(direction, {}) for direction in ("uplink", "downlink")}
+
+
 def send(jobs, scheduler=None, **radio):
     """Jobs are (start in ms, bytes, channel, and perhaps a deadline). Returns when each ends, and if it got through."""
     env = simpy.Environment()
-    settings = RadioSettings.model_validate({"access": "shared", "access_delay_s": 0} | radio)
+    settings = RadioSettings.model_validate({"access": "shared", "access_delay_s": 0} | radio | whole_frame(radio))
     access = Access(env, settings, find_radio(settings, None, scheduler)[2])
     ends, arrived = [None] * len(jobs), [None] * len(jobs)
 

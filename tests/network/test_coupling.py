@@ -10,7 +10,7 @@ from simulator.network.access import Access
 from simulator.radio.interference import PERIOD_SLOTS
 from simulator.scenario.radio import RadioSettings
 from tests.builders import replay
-from tests.network.rig import MS, link, topology
+from tests.network.rig import MS, link, topology, whole_frame
 from tests.radio.users import population
 
 BAND_HZ = 1e6
@@ -20,6 +20,7 @@ RADIO = {"access": "shared", "interference": "load", "speed_m_per_s": 0, "csi_de
 def two_cells(**keys):
     """A user who stands still in each, with no fast fading, and an `Access` for them."""
     radio = RADIO | {"radius_m": 60, "downlink": {"bandwidth_hz": BAND_HZ}, "uplink": {"power_dbm_per_hz": -60}} | keys
+    radio |= whole_frame(radio)
     users = population(radio, cells_m=(0, 130), distance_m=55)
     users._model.power = np.ones_like(users._model.power)
     users._model.loops = (users._model.power.data,) * 2

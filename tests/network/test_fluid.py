@@ -29,7 +29,7 @@ def test_a_stream_gets_what_the_others_leave_or_an_equal_part(streams, duty, sha
 def among(others, ready_ms, moves=10**15, each=True):
     """Tokens of 10 bytes at a byte a ms, among streams that want all they can get: (open, close, slot they move)."""
     env = simpy.Environment()
-    access = Access(env, RadioSettings(access="shared", access_delay_s=0))
+    access = Access(env, RadioSettings(access="shared", access_delay_s=0, downlink={"time_share": 1}))
 
     def other(open_ms, close_ms, moves):
         yield env.timeout(open_ms * MS)

@@ -32,7 +32,7 @@ class OneAtATime:
 def test_a_policy_from_a_file_or_a_module_gets_its_options(cli, reference):
     Path("mine.py").write_text(SOURCE)
     Path("my_policies.py").write_text(SOURCE)
-    options = ["--set", "policy_options.longest=20", "--out", "out", "--no-report"]
+    options = ["--set", "policy_options.longest=20", "--set", "prediction.source=truth", "--out", "out", "--no-report"]
     assert cli("run", "--policy", reference, *options, *SHORT).code == 0
     requests = simulator.open_result("out").requests
     assert (requests["outcome"] == "rejected").tolist() == (requests["output_tokens"] > 20).tolist()

@@ -42,7 +42,6 @@ def test_a_device_waits_for_its_turn_to_ask_and_then_for_its_grant():
     [
         ({"radio.uplink.time_share": 0.4, "radio.downlink.time_share": 0.7}, "uplink.time_share.*downlink.time_share"),
         ({"radio.uplink.time_share": 0}, "uplink.time_share"),
-        ({"radio.uplink.p0_dbm": -80}, "max_power_dbm"),
         ({"radio.sectors": 2}, "radio.sectors"),
         ({"radio.environment": "inh", "workload.classes": [{"penetration": "car"}]}, r"classes\[0\].penetration"),
         ({"radio.environment": "rma", "workload.classes": [{"floor": 2}]}, r"classes\[0\].floor"),
@@ -63,25 +62,25 @@ def paired(distance_m, uplink):
     return [channels(1, STILL | {"uplink": keys}, distance_m=distance_m)[0] for keys in (uplink, {})]
 
 
-def test_a_cap_spreads_its_power_over_the_band():
+def test_a_handsets_cap_spreads_its_power_over_the_band():
     """-50 dBm/Hz over 100 MHz would be 30 dBm."""
-    capped, free = paired(100, {"bandwidth_hz": 100e6, "max_power_dbm": 23})
+    capped, free = paired(100, {"bandwidth_hz": 100e6})
     assert capped.reading(0).uplink_snr_db == pytest.approx(free.reading(0).uplink_snr_db - 7)
 
 
 @pytest.mark.parametrize("distance_m", [20, 100, 400, 2000])
 def test_fractional_power_control(distance_m):
-    """P = min(Pmax, P0 + 10 log10(blocks) + alpha x loss), with ten blocks."""
+    """P = min(Pmax, P0 + 10 log10(blocks) + alpha x loss), with twenty blocks of 180 kHz."""
     controlled, free = paired(distance_m, {"bandwidth_hz": 3.6e6, "max_power_dbm": 23, "p0_dbm": -80})
     loss_db = UPLINK_BUDGET_DB - 8 - free.reading(0).uplink_snr_db
-    power_dbm = min(23, -80 + 10 + 0.8 * loss_db)
+    power_dbm = min(23, -80 + 10 * log10(20) + 0.8 * loss_db)
     assert controlled.reading(0).uplink_snr_db == pytest.approx(power_dbm - loss_db + 174 - 5 - 10 * log10(3.6e6))
 
 
 @pytest.mark.parametrize("users", [1, 2, 4])
 def test_capped_devices_split_the_band_and_each_puts_all_its_power_into_its_part(users):
     uplink = {"bandwidth_hz": 4e6, "power_dbm_per_hz": 0, "max_power_dbm": 0}
-    (user,) = channels(1, STILL | {"uplink": uplink}, distance_m=100)
+    (user,) = channels(1, STILL | {"uplink": uplink, "doppler_hz": 0}, distance_m=100)
     whole_snr = 2 ** (user.capacity("uplink", 0, 1).item() * 8000 / (0.4 * 4e6)) - 1
     assert 1 < whole_snr < 30
     bits_per_s = 0.4 * 4e6 / users * log2(1 + users * whole_snr)

@@ -103,10 +103,18 @@ def test_a_wait_for_memory_is_blamed_though_the_request_was_later_slowed(tmp_pat
 
 
 def test_a_short_request_held_by_a_long_one_blames_its_batch_mates(tmp_path):
-    limited = {"workload.classes": [{"name": "all", "ttft_limit_s": 1}]}
-    requests = replay(tmp_path, [(0, 5, 2), (0, 5, 30)], CLOCKWORK | limited, "ad-only").requests
-    assert requests["miss_cause"].tolist() == ["batch_mates", "infeasible"]
+    together = type("Together", (), {"plan": lambda _, problem: simulator.Plan([simulator.Batch("ad", [0, 1])])})
+    requests = replay(tmp_path, [(0, 5, 2, 1), (0, 5, 30, 9)], CLOCKWORK, together).requests
+    assert requests["miss_cause"][0] == "batch_mates"
     assert requests["lost_batch_mates_s"][0] == pytest.approx(2.8)
+
+
+@pytest.mark.parametrize(("limit_s", "cause"), [(1, "no_streaming"), (0.05, "infeasible")])
+def test_a_first_token_that_a_static_batch_held_back_is_blamed_on_that(tmp_path, limit_s, cause):
+    """Its prefill takes 0.1 s."""
+    limited = {"workload.classes": [{"name": "all", "ttft_limit_s": limit_s}]}
+    requests = replay(tmp_path, [(0, 5, 2), (0, 5, 30)], CLOCKWORK | limited, "ad-only").requests
+    assert requests["miss_cause"].tolist() == [cause] * 2
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def overload(tmp_path):
     """A trace whose measured times are those of a first-come, first-served L4 that cannot keep up."""
     path, keys = tmp_path / "trace.csv", {"workload.trace.path": tmp_path / "trace.csv", "server.gpu": "l4"}
     path.write_text("\n".join([HEADER, *(f"{number / 10},3000,20,," for number in range(20))]))
-    served = {"radio.model": "none", "server.on_deadline": "finish", "server.engine": "bare"}
+    served = {"radio.model": "none", "server.on_deadline": "finish"}
     real = simulator.run(simulator.load("gateway", keys | served), "fcfs-ad")
     columns = real.requests[["arrival_s", "input_tokens", "output_tokens", "ttft_s", "latency_s"]]
     columns.to_csv(path, header=HEADER.split(","), index=False)

@@ -27,7 +27,7 @@ class Watcher:
 
     def _decide(self, view):
         decision, jobs = self.policy.decide(view), [*view.waiting, *view.running]
-        self.seen.append((view.now_s, [(*job, job.predicted_std) for job in jobs], decision))
+        self.seen.append((view.now_s, jobs, decision))
         return decision
 
     def _plan(self, problem):
@@ -103,9 +103,8 @@ def test_it_learns_acceptance(policy):
     watcher = Watcher(policy)
     run(watcher, {"workload.classes": [{"acceptance": uniform(0.1, 0.5)}]}, output_tokens=[60] * 80)
     shown = [jobs[0] for _, jobs, _ in watcher.seen if jobs]
-    place = 5 if policy == "live-sd" else 2
-    assert shown[0][place] == pytest.approx(0.7)
-    assert shown[-1][place] == pytest.approx(0.3, abs=0.04)
+    assert shown[0].acceptance == pytest.approx(0.7)
+    assert shown[-1].acceptance == pytest.approx(0.3, abs=0.04)
 
 
 @pytest.mark.parametrize("policy", ["live", "balance"])

@@ -48,14 +48,14 @@ def test_a_long_conversation_is_one_span():
 
 @pytest.mark.parametrize("flags", [[], ["--bare"]])
 def test_a_generated_trace_carries_the_prefixes_of_its_classes(cli, flags):
-    classes = '[{name="a",shared_prefix_tokens=64},{name="b",shared_prefix_tokens=160},{name="c"}]'
+    classes = '[{name="a",shared_prefix_tokens=64},{name="b",shared_prefix_tokens=192},{name="c"}]'
     settings = ["workload.arrivals={duration_s=20,gap_cv=0}", f"workload.classes={classes}"]
     settings += [f"workload.classes.{name}.input_tokens=200" for name in "abc"]
     options = [word for setting in settings for word in ("--set", setting)]
     assert cli("trace", "generate", "measured", *options, *flags, "--out", "t.csv").code == 0
     replayed = simulator.run(simulator.load("measured", {"workload.trace.path": "t.csv", "server.prefix_cache": True}))
     kinds = [line.split(",")[7] for line in cli("trace", "generate", "measured", *options).out.splitlines()[1:]]
-    shared = {"a": 64, "b": 160, "c": 0}
+    shared = {"a": 64, "b": 192, "c": 0}
     expected = [shared[kind] * (kind in kinds[:row]) for row, kind in enumerate(kinds)]
     assert replayed.requests["cached_tokens"].tolist() == expected
-    assert set(expected) == {0, 64, 160}
+    assert set(expected) == {0, 64, 192}

@@ -94,7 +94,7 @@ def _times(scenario: Scenario, key: str, factor: float) -> Change:
 
 def _policy_levers(scenario: Scenario, policy: str | None, found: Diagnosis) -> Iterator[Lever]:
     on_devices = policy == "fcfs-device"  # whose every round crosses the cell and the backhaul
-    if found.has(*AT_THE_SERVER, "infeasible", "drafting", *("radio", "network") * on_devices):
+    if found.has(*AT_THE_SERVER, "infeasible", "drafting", "no_streaming", *("radio", "network") * on_devices):
         forget = {"policy_options": None} if policy is None and scenario.policy_options else {}
         names = ("fcfs-ad", "edf-ad", "live") + ("fcfs-sd",) * found.has("infeasible")
         options: list[Change] = [{"policy": name, **forget} for name in names if name != policy]

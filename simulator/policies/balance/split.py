@@ -19,6 +19,8 @@ from simulator.policies.balance.together import (
 )
 from simulator.request import Bools, Floats, Mode
 
+_UPLOADING = 0.5  # of the time that the running batch's passes have left
+
 
 class Slot(NamedTuple):
     mode: Mode
@@ -78,6 +80,8 @@ class Split:
 
     def fill(self, problem: Problem, running: Running) -> Plan:
         """A largest batch for the free slot, on compute that the running batch can spare."""
+        if not worth_joining(problem, running):
+            return Plan()
         mode, _, memory_share = self.slots[running.mode == "ad"]
         shares = spare_shares(running, self.between if mode == "ad" else rest(self.between)[::-1])
         if not len(shares) or not (allowed := _allowed(problem, mode, self._strict)).any():
@@ -139,6 +143,18 @@ def settle(problem: Problem, choices: list[Choice], shares: Floats, strict: bool
 
 def _allowed(problem: Problem, mode: Mode, strict: bool) -> Bools:
     return ~problem.formulas("sd").eligible if strict and mode == "ad" else problem.formulas(mode).eligible
+
+
+def worth_joining(problem: Problem, running: Running) -> bool:
+    """Whether a second batch should start now, and not wait for the GPU.
+
+    On a partitioned card two batches read the weights twice, and go little faster than by turns. A second one then
+    pays only where one of the two would spend much of that time uploading.
+    """
+    if problem.sharing != "partitioned":
+        return True
+    uploads_s = float(running.rest.ready_s) - running.pass_end_s, np.median([user.upload_s for user in problem.users])
+    return bool(max(uploads_s) >= _UPLOADING * running.rest.demand.on_share_s(1.0, problem.sharing))
 
 
 def spare_shares(running: Running, shares: Floats) -> Floats:

@@ -97,7 +97,7 @@ def _asked(row: _Row) -> str:
         f"Request {row['id']} (class {row['class']}, user {row['user']}) arrived at {row['arrival_s']:,.3f} s with "
         f"{count(row['input_tokens'], 'input token')}, and wanted {count(row['output_tokens'], 'token')} {limit}."
     )
-    if row["predicted_tokens"] != row["output_tokens"]:
+    if abs(row["predicted_tokens"] - row["output_tokens"]) > 0:
         text += f" The prediction was {count(row['predicted_tokens'], 'token')}."
     if row.get("turn"):
         text += f" It was turn {row['turn'] + 1} of session {row['session']}."

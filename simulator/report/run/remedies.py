@@ -53,7 +53,7 @@ def remedy(result: Result, cause: str, radio_cause: str | None = None) -> str:
 
 def _against_the_radio(result: Result) -> dict[str, dict[str, bool]]:
     radio = result.scenario.radio
-    modelled, capped = radio.model == "fading", radio.uplink.max_power_dbm is not None
+    modelled, capped = radio.model == "fading", radio.uplink.controls_power
     either_way = {"a larger time_share for the slow direction": bool(radio.uplink.time_share), "less to send": True}
     return {
         "crowding": {

@@ -39,6 +39,12 @@ class Decoding(Protocol):
 
     def one_pass(self, now: int, chunks: Chunks) -> Run: ...
 
+    def pass_without(self, now: int, chunks: Chunks) -> Run:
+        """A pass that has the chunks alone."""
+
+    def sit_out(self, run: Run) -> list[Sequence]:
+        """Applies such a pass, which completes none of them."""
+
     def passes_until(self, now: int, horizon: int) -> Run:
         """One pass or more: none after a sequence ends, KV runs out, or one has ended at `horizon` or later."""
 
@@ -86,6 +92,13 @@ class DecodeBatch:
         ticks = self._timer.step(chunks, [(each.depth, each.prompt_tokens - 1) for each in self._sequences])
         depths = tuple(sorted(each.depth for each in self._sequences if each.depth))
         return SteadyRun(now, ticks, 0, 1, min(self._timer.fixed(chunks, self.size, depths), ticks))
+
+    def pass_without(self, now: int, chunks: Chunks) -> Run:
+        ticks = self._timer.step(chunks, ())
+        return SteadyRun(now, ticks, 0, 1, min(self._timer.fixed(chunks, 0, ()), ticks))
+
+    def sit_out(self, run: Run) -> list[Sequence]:
+        return []
 
     def passes_until(self, now: int, horizon: int) -> Run:
         return self.one_pass(now, NO_CHUNKS)

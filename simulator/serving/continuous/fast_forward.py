@@ -4,6 +4,7 @@ import heapq
 from array import array
 from bisect import bisect_right
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,12 @@ _AFTER_IDS = 1 << 40
 _Entry = tuple[int, int, int, Sequence, AdGroup | Stretch]
 
 
+class _Trail(NamedTuple):
+    first_pass: int  # the count of passes when it joined
+    sat_out: int  # the part of the next pass's duration that was before then
+    made: bytearray  # its tokens in each pass, up to the end of its last stretch of SD
+
+
 class FastForward:
     """`Decoding` says what the methods do."""
 
@@ -34,23 +41,22 @@ class FastForward:
         self._sd, self._sd_places = SdRounds(timer, kv), count(_AFTER_IDS)
         self._entries: dict[Sequence, _Entry] = {}
         self._stops: list[_Entry] = []  # the same, as a heap
-        # Those whose token times are wanted, oldest first: the count of passes when each joined, and the tokens that it
-        # made in each pass, up to the end of its last stretch of SD.
-        self._trails: dict[Sequence, tuple[int, bytearray]] = {}
+        self._trails: dict[Sequence, _Trail] = {}  # of those whose token times are wanted, oldest first
         self._durations = array("q")  # of the latest passes, while there are any of those
+        self._sat_out = 0  # the time since the last of them, which the next one's duration takes in
 
     def add(self, sequence: Sequence) -> None:
         if sequence.token_times is not None:
-            self._trails[sequence] = self.passes, bytearray()
+            self._trails[sequence] = _Trail(self.passes, self._sat_out, bytearray())
         self._join(sequence, sequence.request.output_tokens - sequence.committed_tokens)
 
     def remove(self, sequence: Sequence) -> None:
         request, left = sequence.request, self._leave(sequence)
         if sequence.token_times is not None:
-            first_pass, trail = self._trails.pop(sequence)
+            first_pass, sat_out, trail = self._trails.pop(sequence)
             passes = self.passes - first_pass
             ends = np.add.accumulate(np.frombuffer(self._durations[len(self._durations) - passes :], np.int64))
-            ends += request.since - request.arrival
+            ends += request.since - sat_out - request.arrival
             if trail:
                 ends = ends.repeat(np.frombuffer(trail.ljust(passes, b"\1"), np.uint8))
             sequence.token_times.append(ends)
@@ -97,6 +103,14 @@ class FastForward:
             ticks += int(sd.work[at] + sd.mixed_work[at] if chunks.target else sd.work[at])
         return SteadyRun(now, ticks, 0, 1, fixed)
 
+    def pass_without(self, now: int, chunks: Chunks) -> Run:
+        fixed = self._timer.fixed(chunks, 0, ())
+        return SteadyRun(now, fixed + self._timer.chunks_work(chunks), 0, 1, fixed)
+
+    def sit_out(self, run: Run) -> list[Sequence]:
+        self._sat_out += run.end - run.start
+        return []
+
     def passes_until(self, now: int, horizon: int) -> Run:
         passes, room_bytes, block, sd = self.passes, self._kv.room_bytes, self._kv.block_tokens, self._sd
         most = self._stops[0][0] - passes
@@ -121,8 +135,11 @@ class FastForward:
         if self._trails:
             check_life(run.end - run.start)
             self._durations.fromlist(run.durations())
+            if self._sat_out and run.count:
+                self._durations[-run.count] += self._sat_out
             if len(self._durations) > _HISTORY:
                 self._forget_durations()
+        self._sat_out = 0
         stops = self._stops
         if not stops or stops[0][0] != passes:
             return []
@@ -157,7 +174,7 @@ class FastForward:
         return durations
 
     def _forget_durations(self) -> None:
-        unneeded = len(self._durations) - (self.passes - next(iter(self._trails.values()))[0])
+        unneeded = len(self._durations) - (self.passes - next(iter(self._trails.values())).first_pass)
         if unneeded > _HISTORY:
             del self._durations[:unneeded]
 
@@ -198,6 +215,6 @@ class FastForward:
             part.count(sequence.request.input_tokens + sequence.request.output_tokens - 1 - last_pass, -1)
             return last_pass - self.passes
         if sequence.token_times is not None:
-            first_pass, trail = self._trails[sequence]
+            first_pass, _, trail = self._trails[sequence]
             trail += b"\1" * (part.start - first_pass - len(trail)) + part.made[: self.passes - part.start]
         return self._sd.remove(sequence, part, self.passes)

@@ -20,7 +20,10 @@ class KvCache:
     def __init__(self, gpu: RunningGpu, prefix_cache: bool) -> None:
         self.gpu, machine = gpu, gpu.machine
         self._machine, self.block_tokens = machine, machine.block_tokens
-        self.prefixes = PrefixCache(machine) if prefix_cache else None
+        # While no prompts overlap, there is a cache only when a preempted sequence may come back to its blocks.
+        self.prefixes: PrefixCache | None = None
+        self._caches, self._shared = prefix_cache, False
+        self._awaited: set[Sequence] = set()
         self.longest_tokens, self.longest_drafted = self._longest(False), self._longest(True)
         if not self.longest_drafted:
             gpu.draft_ready = NEVER
@@ -49,6 +52,11 @@ class KvCache:
         self.room_bytes += self._reserved.get(sequence, 0) - size_bytes
         self._reserved[sequence] = size_bytes
 
+    @property
+    def unreserved_bytes(self) -> float:
+        """`room_bytes`, were nothing reserved."""
+        return self.room_bytes + sum(self._reserved.values())
+
     def release(self, sequence: Sequence) -> None:
         self.room_bytes += self._reserved.pop(sequence)
 
@@ -62,6 +70,22 @@ class KvCache:
         if self.prefixes:
             self.prefixes.forget_draft()
 
+    def expect_sharing(self) -> None:
+        """Prompts may overlap from now on."""
+        self._shared = True
+        self._open_cache()
+
+    def expect_back(self, sequence: Sequence) -> None:
+        """It is about to be preempted."""
+        self._awaited.add(sequence)
+        self._open_cache()
+
+    def stop_expecting(self, sequence: Sequence) -> None:
+        """It has started, or has been given up."""
+        self._awaited.discard(sequence)
+        if not (self._awaited or self._shared):
+            self.prefixes = None
+
     def reuse(self, sequence: Sequence, draft: bool) -> int:
         """Takes up what that model has cached of its prompt, and returns how many tokens need no prefill."""
         request, prefixes = sequence.request, self.prefixes
@@ -74,6 +98,10 @@ class KvCache:
         """Its first `tokens` are in that model's KV, where others may use them. 0 lets go of them."""
         if self.prefixes:
             self.room_bytes += self.prefixes.use(sequence, draft, tokens)
+
+    def _open_cache(self) -> None:
+        if self._caches and not self.prefixes:
+            self.prefixes = PrefixCache(self._machine)
 
     def _longest(self, drafted: bool) -> int:
         """As `Machine.longest_tokens`, in whole blocks."""

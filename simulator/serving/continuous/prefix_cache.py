@@ -88,7 +88,7 @@ class PrefixCache:
     def _spans(self, request: Request, tokens: int) -> Iterator[tuple[Hashable, int]]:
         """The keys and lengths of the first `tokens`, in whole blocks. A block belongs to the span in which it ends."""
         block, start = self._block, 0
-        for key, end in request.prefix:
+        for key, end in request.prefix or ((request.id, NEVER),):
             stop = end if end < tokens else tokens
             stop -= stop % block
             if stop > start:

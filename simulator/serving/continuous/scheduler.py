@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from simulator.clock import NEVER, check_life
+from simulator.hardware.engines import ENGINES
 from simulator.request import DECODE, PREEMPTED, PREFILL
 from simulator.scenario.server import ServerSettings
 from simulator.serving.acceptance import Acceptance
@@ -33,9 +34,10 @@ class Scheduler:
         self.prefill_tokens = settings.max_batch_tokens
         self.screen: Callable[[Sequence], int | None] | None = None
 
-        self._settings = settings
         self._plans_ahead = kv.gpu.machine.plans_ahead
         self._previous: Run | None = None
+        self._settings, self._engine = settings, ENGINES[settings.engine]
+        self._sits_out = False  # the decoding batch is not in the pass in flight, as its engine prefills first
         self._gaps = GapMeter()
         self._prefilling: list[Sequence] = []
         self._chunks: list[Chunk] = []  # the prefill in the pass in flight
@@ -52,9 +54,9 @@ class Scheduler:
         self.decoding_bytes = decoding.needed_bytes()
         preempted = self.decoding_bytes > self.kv.room_bytes and self._make_room(now)
         if not (self.waiting.size or self._prefilling or devices.ready or drafts.behind):
-            return decoding.passes_until(now, horizon) if decoding.size else None
+            return decoding.passes_until(now, now if self._gaps.stalled else horizon) if decoding.size else None
 
-        budget = self._settings.max_batch_tokens - decoding.width
+        budget = self._settings.max_batch_tokens - decoding.width * self._engine.mixes_prefill
         if devices.ready:
             budget -= devices.schedule(budget)
         if self.prefill_tokens < budget and (self.prefill_tokens or decoding.size):
@@ -68,9 +70,11 @@ class Scheduler:
             drafts.behind = [sequence for sequence in drafts.behind if sequence.depth and sequence.state == DECODING]
         if self._chunks or drafts.behind or devices.checks:
             for_draft = drafts.chunks(self._chunks) if self.kv.gpu.draft_ready < NEVER else []
-            return decoding.one_pass(now, Chunks(self._chunks, for_draft, devices.checks))
+            chunks = Chunks(self._chunks, for_draft, devices.checks)
+            self._sits_out = bool(self._chunks) and not self._engine.mixes_prefill
+            return decoding.pass_without(now, chunks) if self._sits_out else decoding.one_pass(now, chunks)
         if decoding.size:
-            return decoding.passes_until(now, now if preempted else horizon)
+            return decoding.passes_until(now, now if preempted or self._gaps.stalled else horizon)
         # Only a preemption that emptied the batch can leave the queue waiting with nothing to run.
         return self.schedule(now, horizon) if preempted else None
 
@@ -79,11 +83,16 @@ class Scheduler:
         if self.kv.prefixes:
             self.evict(run)
         time, gaps, self._previous = run.end - run.start, self._gaps, run
-        if (longest := run.longest() if run.count > 1 else time) > gaps.latest:
+        if self._sits_out:
+            gaps.stall(run.start)
+        elif gaps.stalled:
+            gaps.go_on(run.end)
+        elif (longest := run.longest() if run.count > 1 else time) > gaps.latest:
             gaps.latest = longest
         if self._chunks or self.devices.checks:
             self._charge(time)
-            done = self.decoding.advance(run)
+            done = self.decoding.sit_out(run) if self._sits_out else self.decoding.advance(run)
+            self._sits_out = False
             if self.devices.checks:
                 done += self.devices.apply(run.end, time)
             self._prefill(run.end, done)
@@ -99,13 +108,14 @@ class Scheduler:
         run.keep(run.count - 1)
         self._charge(now - run.start)
         self.decoding.advance(run)
-        self._chunks, self.devices.checks = [], []
+        self._chunks, self.devices.checks, self._sits_out = [], [], False
 
     def remove(self, sequence: Sequence, now: int) -> None:
         if sequence.token_times is not None:
             check_life(now - sequence.request.arrival)
         if sequence.state == WAITING:
             self.waiting.forget(sequence, now)
+            self.kv.stop_expecting(sequence)
         else:
             if sequence.state == DECODING:
                 self.decoding.remove(sequence)
@@ -140,11 +150,11 @@ class Scheduler:
 
     def _charge(self, time: int) -> None:
         """Shares GPU time out by tokens, of which a decoding sequence counts as one."""
-        chunks, tokens = self._chunks + self.devices.checks, self.decoding.size
+        chunks, tokens = self._chunks + self.devices.checks, 0 if self._sits_out else self.decoding.size
         for chunk in chunks:
             tokens += chunk[1]
         token_time = time * (_WHOLE // tokens)
-        self._token_time += token_time
+        self._token_time += 0 if self._sits_out else token_time
         for sequence, new, _ in chunks:
             sequence.gpu_time += new * token_time >> _BITS
 
@@ -178,6 +188,9 @@ class Scheduler:
             if kv.prefixes:
                 for draft in (False, True)[: 1 + (depth > 0)]:
                     needed -= kv.prefixes.find(sequence.request, draft, prompt).saved_bytes
+            if not self._engine.preempts and self.running and self._may_run_out(sequence, depth, size_bytes - needed):
+                obstacle = "memory"
+                break
             if needed > free_bytes:
                 if depth or not self.drafts.unload_for(needed - free_bytes):
                     obstacle = "memory"
@@ -197,6 +210,14 @@ class Scheduler:
         previous = self._previous
         return now - previous.last() if self._plans_ahead and previous and previous.end == now else now
 
+    def _may_run_out(self, new: Sequence, depth: int, saved_bytes: float) -> bool:
+        """Whether KV would, were every sequence at its full length. Clients are taken to ask for just that length."""
+        lengths = [(each.request, each.depth) for each in self.running] + [(new.request, depth)]
+        most_bytes = sum(
+            self.kv.bytes_for(each.input_tokens + each.output_tokens, depth > 0, depth) for each, depth in lengths
+        )
+        return most_bytes - saved_bytes > self.kv.unreserved_bytes
+
     def _start(self, sequence: Sequence, depth: int, now: int) -> None:
         sequence.state, sequence.depth = PREFILLING, depth
         if self.kv.prefixes or sequence.request.cached_tokens:
@@ -205,6 +226,8 @@ class Scheduler:
             sequence.computed = 0
         if depth:
             self.drafts.start_drafting(sequence)
+        if self.kv.prefixes:
+            self.kv.stop_expecting(sequence)
         self.drafts.unsettled |= depth != sequence.wanted
         self._prefilling.append(sequence)
         self.running[sequence] = None
@@ -250,7 +273,7 @@ class Scheduler:
         sequence.state = DECODING
         sequence.gpu_time -= self._token_time >> _BITS
         self.decoding.add(sequence)
-        self._gaps.join(sequence)
+        self._gaps.join(sequence, now)
         return False
 
     def _end_prefill(self, sequence: Sequence) -> None:
@@ -262,8 +285,10 @@ class Scheduler:
         preempted = False
         while (free_bytes := self.free_bytes()) < 0 and not self.drafts.unload_for(-free_bytes):
             sequence = next(reversed(self.running))
+            self.kv.expect_back(sequence)
+            last_token = self._gaps.last_token(sequence, now)
             self.remove(sequence, now)
-            self._gaps.pause(sequence, now)
+            self._gaps.pause(sequence, last_token)
             sequence.request.enter(PREEMPTED, now)
             self.waiting.join(sequence, now, first=True)
             self.waiting.clock.switch("memory", now)

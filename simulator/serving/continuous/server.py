@@ -56,6 +56,7 @@ class ContinuousServer(Server[Sequence]):
         self._loading = self._retiming = False
         self._epochs = EpochLog(log, self._scheduler, self._admission.pending if self._admission else ())
         log.streams, log.decides, log.predicts = True, asked, asked or bool(self._scheduler.screen)
+        self.reads_predictions = log.predicts or self._scheduler.waiting.by_deadline
         env.process(self._serve())
 
     def _serve(self) -> Generator[simpy.Event, None, None]:
@@ -150,6 +151,8 @@ class ContinuousServer(Server[Sequence]):
     def _accept(self, held: Sequence) -> None:
         request, now, waiting = held.request, self.now, self._scheduler.waiting
         held.received = now
+        if request.prefix:
+            self._scheduler.kv.expect_sharing()
         if request.deadline != NEVER and self.settings.on_deadline == "abort":
             self._stop_at(held, request.deadline)
         if self._admission:

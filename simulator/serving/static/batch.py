@@ -114,7 +114,7 @@ class PaddedBatch:
             if not passes or steps < passes.steps[place]:
                 made = self._made(place, steps)
                 accepted = accepted_drafts(queued.request.predicted_acceptance, self._depth)
-                count = steps_needed(max(queued.tokens_to_go - made, 1), accepted) - 1
+                count = steps_needed(queued.expected_after(made), accepted) - 1
                 later.append((count, self._pad + made + accepted, accepted))
         size, pad, parts_s = float(len(self.members)), float(self._pad), []
         for costs in map(StepCosts.of, round_parts(server.machine, self._depth)):

@@ -26,6 +26,11 @@ class QueuedRequest(Held):
     def tokens_to_go(self) -> int:
         return self.expected_tokens() - self.committed_tokens
 
+    def expected_after(self, made: int) -> int:
+        """The tokens still to go, now that its batch has made that many more."""
+        generated, forecast = self.committed_tokens + made, self.request.forecast
+        return max((forecast.given(generated)[0] if forecast else self.predicted_tokens) - generated, 1)
+
     def left_s(self, now: int) -> float:
         deadline = self.expected_deadline()
         return inf if deadline == NEVER else (deadline - now) / SECOND

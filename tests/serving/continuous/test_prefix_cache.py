@@ -78,7 +78,7 @@ def test_the_draft_skips_a_cached_prefix_too(tmp_path):
 
 def blocks_of(sequence, tokens):
     """Each whole block of its first `tokens`, by the span in which it ends."""
-    spans = sequence.request.prefix
+    spans = sequence.request.prefix or [(sequence.request.id, tokens)]
     return {(next(key for key, end in spans if end >= stop), stop) for stop in range(16, tokens + 1, 16)}
 
 
@@ -93,6 +93,8 @@ def memory_audited():
 
     def audited(self, now, horizon):
         run, kv = schedule(self, now, horizon), self.kv
+        if not kv.prefixes:  # nothing is shared, or awaited
+            return run
         self.evict(None)
         machine, held_bytes, kept_bytes = kv._machine, 0, 0
         for draft, model in enumerate([machine.target, machine.draft][: 1 + bool(machine.draft)]):

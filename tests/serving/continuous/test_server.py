@@ -74,7 +74,7 @@ def test_dropping_the_hopeless_saves_the_next(play):
 
 @pytest.mark.parametrize("policy", ["fcfs-ad", "edf-sd", "live", "balance"])
 def test_a_request_too_large_is_rejected_whole(play, policy):
-    requests = play([(0, 100, 61), (0, 10, 10)], policy, kv_tokens=160).requests
+    requests = play([(0, 100, 61), (0, 10, 10)], policy, max_model_len=160).requests
     assert requests["generated_tokens"].tolist() == [0, 10]
     assert requests.loc[0, ["outcome", "miss_cause"]].tolist() == ["rejected", "infeasible"]
 

@@ -40,7 +40,7 @@ def step_through(loaded):
     target, draft = machine.target.cost, machine.draft.cost
     depth = server.draft_tokens if loaded.policy.endswith("sd") else 0
     draws = Draws(loaded.seed, "accepted")
-    blocks = int(machine.kv_room_bytes(depth > 0) // (16 * machine.kv_bytes(depth > 0)))
+    blocks = (server.kv_tokens or int(machine.kv_room_bytes(depth > 0) // machine.kv_bytes(depth > 0))) // 16
     everyone = [
         Sequence(
             number, arrival, arrival + requests.deadline_s[number], int(requests.input_tokens[number]), int(output),

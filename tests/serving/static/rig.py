@@ -102,7 +102,7 @@ class Rig:
         self.policy = built_in(policy, {}) if isinstance(policy, str) else policy
         machine = Machine(TARGET, draft, memory_bytes)
         machine = machine if getattr(self.policy, "uses_draft", True) else replace(machine, draft=None)
-        settings = ServerSettings(**settings)
+        settings = ServerSettings(**{"sharing": "time-slice"} | settings)
         env, self.log = simpy.Environment(), ServerLog("toy", settings, machine)
         self.server = StaticServer(env, settings, machine, Acceptance(1), self.log, self, "mine")
         for number, client in enumerate(clients):
