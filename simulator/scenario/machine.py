@@ -36,7 +36,7 @@ def typical_acceptance(settings: ServerSettings) -> tuple[float, str]:
     choice = target.draft if settings.draft is None and target else settings.draft
     if not isinstance(choice, str) or choice in ("none", "mtp", "ngram"):
         return ACCEPTANCE.get(str(choice), ACCEPTANCE["model"])
-    return ACCEPTANCE["eagle" if find_draft(choice, target).feeds_on_target else "model"]
+    return ACCEPTANCE["eagle" if find_draft(choice, target, settings.draft_tokens).feeds_on_target else "model"]
 
 
 def build_machine(settings: ServerSettings) -> Machine:

@@ -219,3 +219,13 @@ def test_ways_worked_out_together_are_those_worked_out_one_by_one(radio, cells_m
         ]
 
     assert seen(together=True) == seen(together=False)
+
+
+def test_fades_change_round_a_user_who_stands_still():
+    """Unless the Doppler frequency is stated to be 0."""
+    stirred, frozen = (
+        channels(1, {"speed_m_per_s": 0} | keys, distance_m=200)[0].capacity("uplink", 0, 16_000)
+        for keys in ({}, {"doppler_hz": 0})
+    )
+    assert len(np.unique(frozen)) == 1
+    assert len(np.unique(stirred)) > 1000
