@@ -26,6 +26,12 @@ _SETTINGS = (
     f"policy_options.compute_shares={[step / 5000 for step in range(1, 5000)]}",
     "policy_options.a=" + "[" * 9000 + "]" * 9000,
 )
+# Past a limit only together.
+_COMBINED = (
+    ("analysis.window_s=0.0001", "workload.arrivals={rate_per_s=2,duration_s=6000}"),
+    ("workload.arrivals={rate_per_s=1000,duration_s=9000}", "workload.classes=[{turns=2}]"),
+    ("workload.clients={count=4,duration_s=1e9}", "policy=fcfs-ad"),
+)
 
 
 def _zipped(start: str, piece: str, millions: int) -> bytes:
@@ -65,6 +71,8 @@ def _refusal_s(*arguments: object) -> float:
 def measure() -> Iterator[Figure]:
     slowest = max(_refusal_s("gateway", "--set", setting) for setting in _SETTINGS)
     yield Figure(f"refusing a key past its limit, the slowest of {len(_SETTINGS)}", slowest, "s", 2)
+    slowest = max(_refusal_s("edge-cell", "--set", first, "--set", second) for first, second in _COMBINED)
+    yield Figure(f"refusing keys that pass a limit together, the slowest of {len(_COMBINED)}", slowest, "s", 2)
     with tempfile.TemporaryDirectory() as folder:
         times = []
         for name, content in _files():

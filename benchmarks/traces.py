@@ -16,6 +16,7 @@ from simulator.workload.trace import read_trace
 _WEEK_ROWS = 27_000_000
 _RATE_PER_S = 45
 _LOG_ROWS = 200_000
+_CALLS = 20_000
 
 
 def write_azure(path: Path, rows: int, zone: str = "") -> int:
@@ -58,6 +59,26 @@ def write_litellm(path: Path, rows: int) -> None:
             file.write(json.dumps(record) + "\n")
 
 
+def write_spans(path: Path, calls: int) -> None:
+    """Writes OTLP as the collector does, a hundred calls to a line. Each has three spans, one within another."""
+    with path.open("w") as file:
+        for first in range(0, calls, 100):
+            spans = [
+                {
+                    "traceId": f"{call:032x}", "spanId": f"{depth + 1:016x}", "parentSpanId": f"{depth:016x}",
+                    "name": "chat", "startTimeUnixNano": str(1_800_000_000 * 10**9 + call * 20_000_123 + depth),
+                    "endTimeUnixNano": str(1_800_000_002 * 10**9 + call * 20_000_123 - depth),
+                    "attributes": [
+                        {"key": f"gen_ai.usage.{name}_tokens", "value": {"intValue": "90"}}
+                        for name in ("input", "output")
+                    ],
+                }
+                for call in range(first, first + 100)
+                for depth in range(3)
+            ]  # fmt: skip
+            file.write(json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}) + "\n")
+
+
 def _pandas_import_s() -> float:
     code = "import numpy, time; start = time.process_time(); import pandas; print(time.process_time() - start)"
     return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(3))
@@ -76,6 +97,12 @@ def measure() -> Iterator[Figure]:
         yield Figure("trace info, 200,000 rows of LiteLLM with their prompts", usage.units, "units", 10)
         yield Figure("trace info, 200,000 rows of LiteLLM with their prompts", usage.megabytes, "MB", 500)
         path.unlink()
+
+        write_spans(path := Path(folder, "spans.jsonl"), _CALLS)
+        usage = command("trace", "info", path, "--json")
+        assert json.loads(usage.output)["requests"] == _CALLS
+        yield Figure("trace info, 20,000 calls in 60,000 nested spans", usage.units, "units")
+        yield Figure("trace info, 20,000 calls in 60,000 nested spans", usage.megabytes, "MB")
 
         path = Path(folder, "azure.csv")
         for year, zone in ((2023, ""), (2024, "+00:00")):

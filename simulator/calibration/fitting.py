@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import nnls
 
 from simulator.calibration.passes import Floats, MeasuredPasses
+from simulator.calibration.robust import HuberLoss, fit_robustly
 from simulator.calibration.served import Served
 from simulator.hardware.gpu import DECODE_RATIO, MIXED_RATIO
 
 _LEAST_LEVER = 0.05  # a rate is fitted only if it moves some pass by this share, in a way that the others cannot
-_OUTLIER = 0.05  # an error above this share counts in proportion, and not by its square (Huber's loss)
+_OUTLIER = 0.05  # of a pass's time
 _FOLDS = 5
 
 
@@ -35,12 +35,12 @@ _NAMES = ("weight_byte_s", *TIES)
 _NEVER_FREE = [index for index, name in enumerate(_NAMES) if name != "decode_flop_s"]
 
 
-class Fit(NamedTuple):
+class PassFit(NamedTuple):
     rates: dict[str, float]
     tied: list[str]  # the rates that the rows could not fix
 
 
-def fit(passes: MeasuredPasses, served: Served) -> Fit:
+def fit_passes(passes: MeasuredPasses, served: Served) -> PassFit:
     """Starts with every rate tied, and frees each one that the rows can tell from the rest."""
     work = np.column_stack([served.work(passes, name) for name in _NAMES])
     weights = _weights(passes)
@@ -49,12 +49,14 @@ def fit(passes: MeasuredPasses, served: Served) -> Fit:
     for name in TIES:
         wider = [*free, name]
         shares = work @ _basis(wider) / passes.seconds[:, None]
-        if _lever(shares[:, -1] * values[_NAMES.index(name)], shares[:, :-1]) >= _LEAST_LEVER:
+        # Once a rate is free, what is left to its parent may be just like another's work.
+        distinct = np.linalg.matrix_rank(shares / np.maximum(shares.max(axis=0), 1e-300), 1e-6) == len(wider)
+        if distinct and _lever(shares[:, -1] * values[_NAMES.index(name)], shares[:, :-1]) >= _LEAST_LEVER:
             trial = _solve(work, passes.seconds, weights, wider)
             if trial[_NEVER_FREE].min() > 0:
                 free, values = wider, trial
     rates = dict(zip(_NAMES, values.tolist(), strict=True))
-    return Fit(rates, [name for name in TIES if name not in free])
+    return PassFit(rates, [name for name in TIES if name not in free])
 
 
 def held_out_errors(passes: MeasuredPasses, served: Served) -> Floats:
@@ -64,7 +66,7 @@ def held_out_errors(passes: MeasuredPasses, served: Served) -> Floats:
     errors = np.empty(len(passes))
     for fold in np.unique(fold_of):
         held = fold_of == fold
-        errors[held] = passes[held].errors(served.cost(fit(passes[~held], served).rates))
+        errors[held] = passes[held].errors(served.cost(fit_passes(passes[~held], served).rates))
     return errors
 
 
@@ -95,17 +97,13 @@ def _lever(shares: Floats, others: Floats) -> float:
 
 
 def _solve(work: Floats, seconds: Floats, weights: Floats, free: list[str]) -> Floats:
-    """The non-negative rates with the least Huber loss on log time, by reweighted least squares."""
+    """The non-negative rates with the least loss on log time."""
     basis = _basis(free)
-    basis /= (work @ basis).max(axis=0)
-    columns = work @ basis
-    predicted = seconds
-    for _ in range(100):
-        errors = np.log(seconds / predicted)
-        scale = np.sqrt(weights / np.maximum(np.abs(errors), _OUTLIER))
-        # A step of Gauss and Newton, cut short where a pass is far off so that its aim stays positive.
-        values = nnls(columns * (scale / predicted)[:, None], scale * (1 + errors.clip(-0.9, None)))[0]
-        before, predicted = predicted, np.maximum(columns @ values, seconds * 1e-6)
-        if np.allclose(predicted, before, rtol=1e-8, atol=0):
-            break
-    return np.asarray(basis @ values)
+    shares = work @ basis / seconds[:, None]  # of each pass's measured time, for a unit of each free rate
+
+    def errors(values: Floats) -> Floats:
+        return np.log(np.maximum(shares @ values, 1e-6))
+
+    start = 1 / (len(free) * shares.mean(axis=0))  # each rate takes an equal part of the time
+    loss = HuberLoss(_OUTLIER, weights)
+    return np.asarray(basis @ fit_robustly(errors, lambda _, logs: shares / np.exp(logs)[:, None], start, loss)[0])

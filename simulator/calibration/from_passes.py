@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from simulator.calibration.fitting import TIES, fit, held_out_errors
+from simulator.calibration.fitting import TIES, fit_passes, held_out_errors
 from simulator.calibration.passes import MeasuredPasses, read_passes
 from simulator.calibration.served import POOR_ERROR, Calibration, Served
 from simulator.errors import InputError
@@ -17,7 +17,7 @@ def calibrate_to_passes(path: Path, served: Served, name: str) -> Calibration:
     passes = read_passes(path)
     if passes.shapes().max(initial=-1) + 1 < _LEAST_SHAPES:
         raise InputError(f"{path}: a fit needs at least {_LEAST_SHAPES} different passes. Measure more.")
-    rates, tied = fit(passes, served)
+    rates, tied = fit_passes(passes, served)
     median, p90 = np.percentile(np.abs(held_out_errors(passes, served)), [50, 90]).tolist()
     source = (
         f"Fitted to {len(passes)} passes in {path.name}, with weights of {served.model.weight_bits:g} bits and KV of "

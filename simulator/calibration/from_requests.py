@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from simulator.calibration.log import TOLERANCE, Log, Values, descend
+from simulator.calibration.log import LOSS, TOLERANCE, Log, Values, descend
 from simulator.calibration.log_file import LIMITS, read_log
+from simulator.calibration.robust import standard_errors
 from simulator.calibration.served import RATES, Calibration, Replayer, Served, compared
 from simulator.hardware.gpu import Gpu
 from simulator.request import Floats
@@ -77,7 +78,7 @@ class _LogFit:
 
     def unsure(self) -> dict[str, str]:
         """The rates that are within four standard errors of 0. It takes so many since neighbours err alike."""
-        errors = TOLERANCE * np.sqrt(np.diag(np.linalg.pinv(self._slopes.T @ self._slopes, 1e-20)))
+        errors = standard_errors(self._slopes, TOLERANCE)
         error_of = dict(zip(self._scales, errors * list(self._scales.values()), strict=True))
         why = "The log hardly tells it from the other rates, so loads unlike the log's may come out wrong."
         return {f"rates.{name}": why for name in RATES if not 0 < 4 * error_of[name] < self.values[name]}
@@ -111,7 +112,7 @@ class _LogFit:
         errors = self._errors(values)
         if self._slopes.size:
             errors = errors - self._slopes @ np.linalg.lstsq(self._slopes, errors)[0]
-        return float(np.sum(np.hypot(errors, TOLERANCE) - TOLERANCE))
+        return LOSS.of(errors)
 
     def _errors(self, values: Values) -> Floats:
         """Of first tokens, of the rest of each answer, and the log's own: many wrong rates give the right queue."""

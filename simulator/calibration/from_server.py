@@ -8,7 +8,7 @@ import numpy as np
 
 from simulator.calibration import design as loads
 from simulator.calibration.output import check_out, write_whole
-from simulator.calibration.regression import Fit, fit_spans
+from simulator.calibration.regression import SpanFit, fit_spans
 from simulator.calibration.remote.generator import LoadGenerator, Say, as_trace
 from simulator.calibration.remote.signs import answer_notes, busy_signs, drafts
 from simulator.calibration.served import Calibration, Served, compared
@@ -112,7 +112,7 @@ def _limits(held: Fullness, found: int | None, budget: int) -> tuple[dict[str, i
     return limits, seen, assumed
 
 
-def _curve(fit: Fit, served: Served) -> dict[str, Any]:
+def _curve(fit: SpanFit, served: Served) -> dict[str, Any]:
     seconds = [float(f"{seconds:.5g}") for seconds in fit.curve.values()]
     curve = {"tokens": list(fit.curve), "seconds": seconds, "parameters": served.model.layer_parameters}
     return {"curve": curve} if fit.curve else {}

@@ -7,17 +7,18 @@ A request gets one token from each, and so the passes between its own first and 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import least_squares
 
 from simulator.calibration.passes import MeasuredPasses
+from simulator.calibration.robust import HuberLoss, fit_robustly
 from simulator.calibration.served import RATES, Served
 from simulator.request import Floats
 from simulator.results.table import Table
 
-TOLERANCE = 0.02  # an error above this share counts in proportion, and not by its square
+TOLERANCE = 0.02  # of a time
+LOSS = HuberLoss(TOLERANCE)
 # Each rate is drawn towards another, so that where the log cannot tell two apart they stay as they are on a GPU.
 _TIES = {"attention_flop_s": "flop_s", "mixed_kv_byte_s": "kv_byte_s", "kv_byte_s": "weight_byte_s"}
-_TIE = 0.001  # the gain in the mean error that is worth a factor of e between them
+_TIE = 0.003  # the gain in the mean error that is worth a factor of e between them
 
 Values = dict[str, float]
 
@@ -100,13 +101,9 @@ def descend(
     def values_at(point: Floats) -> Values:
         return values | dict(zip(scales, (point * units).tolist(), strict=True))
 
-    def slopes(point: Floats) -> Floats:
-        here = errors(values_at(point))
-        found[:] = [(errors(values_at(point + move)) - here) / step for move in step * np.eye(len(point))]
-        return np.column_stack(found)
+    def slopes(point: Floats, here: Floats) -> Floats:
+        return np.column_stack([(errors(values_at(point + move)) - here) / step for move in step * np.eye(len(point))])
 
-    found: list[Floats] = []
-    start = np.maximum(np.array([values[name] for name in scales]) / units, step / 10)
-    options = {"loss": "soft_l1", "f_scale": TOLERANCE, "ftol": step / 2, "xtol": step / 20, "max_nfev": most}
-    point = least_squares(lambda point: errors(values_at(point)), start, slopes, (0, np.inf), **options).x
-    return values_at(point), np.column_stack(found)
+    start = np.array([values[name] for name in scales]) / units
+    point, found = fit_robustly(lambda point: errors(values_at(point)), slopes, start, LOSS, 0, step / 2, most)
+    return values_at(point), found

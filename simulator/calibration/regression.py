@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import lsq_linear
 
+from simulator.calibration.robust import HuberLoss, fit_linear, standard_errors
 from simulator.calibration.served import RATES, Served
 from simulator.calibration.timeline import Spans
 from simulator.request import Floats
@@ -13,6 +13,7 @@ from simulator.request import Floats
 _KNOTS = sorted({*(2**power for power in range(1, 14)), *(3 * 2**power for power in range(13))})
 _JITTER_S, _SPREAD = 0.0015, 0.03  # a span's expected noise: that of reading a token, and a share of its length
 _OUTLIER = 3  # in standard deviations; beyond it an error counts in proportion, and not by its square
+_ROUNDS = 3  # of fitting, and then estimating the noise afresh
 _NEEDED = 2.5  # standard errors that an optional term must stand from zero
 _LEAST_NOISE = 0.05  # of the expected, so that a server with no noise is not fitted to its last digit
 _MOST_MIXED = 4  # times the usual rate; more is a sign of misplaced prompts, and not of dearer context
@@ -20,14 +21,14 @@ _ALWAYS = ("layer_s", "weight_byte_s", "flop_s", "decode_flop_s", "attention_flo
 _LIKE = {"attention_flop_s": "flop_s", "kv_byte_s": "weight_byte_s"}
 
 
-class Fit(NamedTuple):
+class SpanFit(NamedTuple):
     rates: dict[str, float]  # those of `RATES`, and the host's request_s and prompt_token_s
     curve: dict[int, float]  # by a pass's new tokens, the seconds that the rates leave unexplained
     unsure: list[str]  # the rates that the spans do not fix
     median_error: float
 
 
-def fit_spans(spans: Spans, served: Served) -> Fit:
+def fit_spans(spans: Spans, served: Served) -> SpanFit:
     """Starts with every term, and drops the optional ones that the spans do not need, the least needed first."""
     columns = _columns(spans, served)
     columns = {name: column for name, column in columns.items() if column.any()}
@@ -55,7 +56,7 @@ def fit_spans(spans: Spans, served: Served) -> Fit:
     slopes = {name: value for name, value in values.items() if isinstance(name, int)}
     curve = {at: sum(slope * (min(at, knot) - 1) for knot, slope in slopes.items()) for at in (1, *slopes) if slopes}
     unsure = [name for name in RATES if name not in values or abs(values[name]) < 2 * errors[name]]
-    return Fit(rates, curve, unsure, float(np.median(np.abs(predicted / spans.seconds - 1))))
+    return SpanFit(rates, curve, unsure, float(np.median(np.abs(predicted / spans.seconds - 1))))
 
 
 def _columns(spans: Spans, served: Served) -> dict[str | int, Floats]:
@@ -75,22 +76,23 @@ def _columns(spans: Spans, served: Served) -> dict[str | int, Floats]:
 def _solve(
     columns: dict[str | int, Floats], seconds: Floats, predicted: Floats
 ) -> tuple[dict[str | int, float], dict[str | int, float], Floats]:
-    """Each term's value and standard error, and the spans' times, by reweighted least squares.
+    """Each term's value and standard error, and the spans' times.
 
     Weights come from predicted times. Measured ones would favour the spans that happened to be quick.
     """
     work = np.column_stack(list(columns.values()))
     signed = np.array([isinstance(name, int) or name == "mixed_kv_byte_s" for name in columns])
-    for _ in range(3):
-        weights = 1 / np.hypot(_JITTER_S, _SPREAD * predicted)
-        misses = np.abs(seconds - predicted) * weights
-        noise = max(1.5 * float(np.median(misses)), _LEAST_NOISE)  # as a normal's standard deviation
-        weights /= np.sqrt(np.maximum(misses / (_OUTLIER * noise), 1))
-        scales = np.linalg.norm(work * weights[:, None], axis=0)
-        design = work * weights[:, None] / scales
-        values = lsq_linear(design, seconds * weights, (np.where(signed, -np.inf, 0), np.inf), method="bvls").x / scales
+    values, lowest = np.zeros(len(columns)), np.where(signed, -np.inf, 0)
+    for _ in range(_ROUNDS):
+        expected_s = np.hypot(_JITTER_S, _SPREAD * predicted)
+        slopes, aims = work / expected_s[:, None], seconds / expected_s
+        noise = max(1.5 * float(np.median(np.abs(seconds - predicted) / expected_s)), _LEAST_NOISE)  # as a normal's
+        loss = HuberLoss(_OUTLIER * noise)
+        values = fit_linear(slopes, aims, values, loss, lowest, precision=1e-3)
         predicted = np.maximum(work @ values, seconds / 10)
+    misses = (seconds - predicted) / expected_s
+    rows = loss.row_scales(misses)
     # The expected noise counts as three more spans, since a few spans can be fitted exactly.
-    noise = np.sqrt((np.sum(((seconds - predicted) * weights) ** 2) + 3) / (max(len(seconds) - len(columns), 0) + 3))
-    errors = noise * np.sqrt(np.diag(np.linalg.inv(design.T @ design + 1e-12 * np.eye(len(columns))))) / scales
+    noise = np.sqrt((np.sum((misses * rows) ** 2) + 3) / (max(len(seconds) - len(columns), 0) + 3))
+    errors = standard_errors(slopes * rows[:, None], noise)
     return dict(zip(columns, values.tolist(), strict=True)), dict(zip(columns, errors.tolist(), strict=True)), predicted

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import dist, isclose, isfinite, nan
@@ -161,10 +162,12 @@ def _sites(path: Path, mapping: ColumnMapping) -> list[FileNode]:
     needed = np.array([kind.lower() in ("cell", "server") for kind in kinds])  # which only their place can join up
     for values, ours in zip((xs, ys), sites.found[0], strict=True):
         sites.table.require(~(needed & np.isnan(values)), sites.names[ours], "a number for a cell or a server")
-    rows = zip(map(node_name, sites.text("name")), kinds, xs.tolist(), ys.tolist(), strict=True)
+    names = list(map(node_name, sites.text("name")))
+    uses = Counter(names)  # a mast's sectors often share one name, which then tells none of them apart
+    ids = [name if name and uses[name] == 1 else f"site-{row}" for row, name in enumerate(names, 1)]
     return [
-        FileNode(name or f"site-{row}", None, _kind(f"{path}: site '{name or row}'", kind), x, y, in_degrees)
-        for row, (name, kind, x, y) in enumerate(rows, 1)
+        FileNode(name, None, _kind(f"{path}: site '{name}'", kind), x, y, in_degrees)
+        for name, kind, x, y in zip(ids, kinds, xs.tolist(), ys.tolist(), strict=True)
     ]
 
 

@@ -9,14 +9,17 @@ from simulator.tables.records import Record
 from simulator.workload.formats import LOAD
 
 # What the collector, Tempo, Jaeger and others wrap spans in, and Langfuse and LiteLLM their pages of calls.
-_WRAPPERS = (
+_WRAPPERS = frozenset((
     "data", "result", "trace", "traces", "batches", "resourcespans", "scopespans", "instrumentationlibraryspans",
     "spans", "observations",
-)  # fmt: skip
+))  # fmt: skip
 _STARTS = frozenset(("starttimeunixnano", "starttime"))
 _CALL_IDS = frozenset(("starttimeunixnano", "spanid", "context", "traceid", "requestid"))
 _BENCHMARK_LISTS = ("start_times", "input_lens", "output_lens", "ttfts", "itls", "latencies", "cached_tokens")
 _CLUES = frozenset((*_WRAPPERS, "benchmarks", "subrequests", "inputlens", "attributes", "tags"))
+_NOT_COLUMNS = frozenset(
+    ("attributes", "tags", "resource", "process", "events", "logs", "links", "references", "status")
+)
 _DEEPEST = 8  # wrappers within one another
 
 
@@ -31,7 +34,7 @@ def unpack(record: Record, place: int) -> list[Record] | None:
         return _benchmark_requests(record, place)
     if fields.get("subrequests") is not None:
         return list(_turns(record, place))
-    calls = list(_calls(record, {}, _DEEPEST))
+    calls = _calls(record, {}, {}, _DEEPEST)
     return calls if calls or "resourcespans" in fields else None
 
 
@@ -42,7 +45,7 @@ def _may_hold_rows(keys: tuple[str, ...]) -> bool:
 
 def _by_key(value: Any) -> Record:
     """An object's values, whatever the letter case and punctuation of its keys. Empty if it is not an object."""
-    return {column_key(key): item for key, item in value.items()} if isinstance(value, dict) else {}
+    return dict(zip(map(column_key, value), value.values(), strict=True)) if isinstance(value, dict) else {}
 
 
 def _objects(fields: Record, name: str) -> list[Record]:
@@ -89,46 +92,40 @@ def _benchmark_requests(run: Record, place: int) -> list[Record]:
     return [shared | dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
 
 
-def _calls(record: Record, shared: Record, depth: int) -> Iterator[Record]:
-    """The spans or calls in any wrapper. `shared` holds the attributes of the resource that they came from."""
+def _calls(record: Record, resource: Record, processes: Record, depth: int) -> list[Record]:
+    """The spans or calls in any wrapper. They have the attributes of the `resource` that they came from.
+
+    Jaeger keeps its resources apart, as `processes` that spans refer to.
+    """
     fields = _by_key(record)
-    if resource := fields.get("resource"):
-        shared = shared | _attributes(_by_key(resource).get("attributes", resource))
-    if "processes" in fields:
-        shared = shared | {"processes": fields["processes"]}
+    if given := fields.get("resource"):
+        resource = resource | _attributes(_by_key(given).get("attributes", given))
+    if isinstance(fields.get("processes"), dict):
+        processes = fields["processes"]
     found: list[Record] = []
-    for wrapper in _WRAPPERS if depth else ():
-        inner = fields.get(wrapper)
-        for item in inner if isinstance(inner, list) else [inner]:
-            found += _calls(item, shared, depth - 1) if isinstance(item, dict) else ()
+    for wrapper in sorted(_WRAPPERS.intersection(fields)) if depth else ():
+        for item in inner if isinstance(inner := fields[wrapper], list) else [inner]:
+            found += _calls(item, resource, processes, depth - 1) if isinstance(item, dict) else ()
     if found or _STARTS.isdisjoint(fields) or _CALL_IDS.isdisjoint(fields):
-        yield from found
-    else:
-        yield _span(record, fields, shared)
+        return found
+    if process := _by_key(fields.get("process") or processes.get(str(fields.get("processid")))):
+        resource = resource | _attributes(process.get("tags")) | {"service.name": process.get("servicename")}
+    return [_span(record, fields, resource | _attributes(fields.get("attributes") or fields.get("tags")))]
 
 
-def _span(span: Record, fields: Record, shared: Record) -> Record:
-    """Its own fields, with its attributes beside them. Jaeger calls those tags, and a resource a process."""
-    processes = shared.get("processes")
-    process = _by_key(
-        fields.get("process") or (isinstance(processes, dict) and processes.get(str(fields.get("processid"))))
-    )
-    attributes = shared | _attributes(process.get("tags")) | _attributes(fields.get("attributes") or fields.get("tags"))
-    attributes.pop("processes", None)
-    if "servicename" in process:
-        attributes["service.name"] = process["servicename"]
+def _span(span: Record, fields: Record, attributes: Record) -> Record:
+    """Its own fields, and beside them those of its attributes that have other names."""
+    row = {key: value for key, value in span.items() if column_key(key) not in _NOT_COLUMNS}
+    row |= {key: value for key, value in attributes.items() if not fields.get(column_key(key))}
+    if isinstance(status := fields.get("status"), dict):
+        row["status.code"] = status.get("code", status.get("status_code"))
+    elif status:
+        row["status"] = status
     if isinstance(references := fields.get("references"), list) and references:
-        attributes["parent_span_id"] = _by_key(references[0]).get("spanid")
-    if "server.address" in attributes and "server.port" in attributes:
-        attributes["server.address and port"] = f"{attributes['server.address']}:{attributes['server.port']}"
-    if isinstance(fields.get("status"), dict):
-        status = _by_key(fields["status"])
-        span = {key: value for key, value in span.items() if column_key(key) != "status"}
-        span["status.code"] = status.get("code", status.get("statuscode"))
-    lifted = ("attributes", "resource", "process", "events", "logs", "links", "references", "tags")
-    own = {key: value for key, value in span.items() if column_key(key) not in lifted}
-    taken = {column_key(key) for key, value in own.items() if value}
-    return own | {key: value for key, value in attributes.items() if column_key(key) not in taken}
+        row["parent_span_id"] = _by_key(references[0]).get("spanid")
+    if "server.address" in row and "server.port" in row:
+        row["server.address and port"] = f"{row['server.address']}:{row['server.port']}"
+    return row
 
 
 def _attributes(given: Any) -> Record:

@@ -80,6 +80,14 @@ def test_noise_and_cold_passes_hardly_move_the_fit(tmp_path):
     assert coefficients(cost) == pytest.approx(TRUE, rel=0.12)
 
 
+def test_many_small_prefills_do_not_outvote_the_large_ones_that_hold_most_tokens(tmp_path):
+    # Up to 128 tokens, arithmetic hides wholly behind reading the weights.
+    shapes = DECODES + [(tokens, 0, 1, 0, 0) for tokens in (*range(8, 129, 4), 1024, 2048)]
+    factors = [0.012 / true_s(*shape) if 0 < shape[0] <= 128 else 1 for shape in shapes]
+    _, cost = fitted(steps(tmp_path, shapes, factors))
+    assert cost.fixed_s + cost.prefill_s(2048.0) == pytest.approx(true_s(2048, 0, 1, 0, 0), rel=0.15)
+
+
 def test_the_error_is_of_passes_left_out_even_when_each_is_repeated(tmp_path):
     # Six rates can fit these six passes exactly, whatever their noise.
     shapes = [DECODES[0], DECODES[-3], DECODES[-1], PREFILLS[-1], LONG[-1], MIXED[-1]]

@@ -3,13 +3,17 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import simulator
+from simulator.calibration.log import Log
 from simulator.calibration.log_file import read_log
+from simulator.calibration.served import Served
 from simulator.errors import InputError
 from simulator.hardware.catalogue import find_model
+from simulator.results.table import Table
 from tests.calibration.loopback import Engine, Server, additive, virtual, write_load
 
 
@@ -96,3 +100,19 @@ def test_a_log_that_may_hide_cache_hits_is_refused_until_that_is_settled(tmp_pat
         with pytest.raises(InputError, match=r"ambiguous.*--enable-prompt-tokens-details.*prefix_cache=false"):
             simulator.calibrate(path, "llama-3.1-8b", overrides={"server.prefix_cache": True})
         assert len(read_log(path, {"server.prefix_cache": False})[0]) == 30
+
+
+def test_rates_that_a_log_cannot_tell_apart_stay_as_they_are_on_a_gpu():
+    """Equal requests, one at a time, fit any split of a pass between reading the weights and reading KV."""
+    columns = {
+        "input_tokens": 8000,
+        "output_tokens": 50,
+        "cached_tokens": 0,
+        "measured_ttft_s": 1,
+        "measured_latency_s": 2,
+    }
+    trace = Table(
+        {"arrival_s": np.arange(30.0) * 3} | {name: np.full(30, float(cell)) for name, cell in columns.items()}
+    )
+    rates = Log(trace, Served.of("llama-3.1-8b")).guess()
+    assert rates["kv_byte_s"] == pytest.approx(rates["weight_byte_s"], rel=0.05)

@@ -80,6 +80,10 @@ def test_sites_keep_their_names_and_get_delays_from_coordinates(tmp_path, text):
     )
 
 
+def test_sites_that_share_a_name_go_by_their_rows(tmp_path):
+    assert load(tmp_path / "s.csv", "site,x_m,y_m\nmast,0,0\nmast,5,0\nroof,9,9").names == ["site-1", "site-2", "roof"]
+
+
 def features(*geometries):
     found = [{"properties": {"Name": f"s{n}"}, "geometry": each} for n, each in enumerate(geometries)]
     return json.dumps({"type": "FeatureCollection", "features": found})

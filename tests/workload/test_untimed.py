@@ -39,6 +39,11 @@ def test_a_closed_loop_is_replayed_as_one(replayed, load, clients):
     assert (error["requests"], error["measured_mean"]) == (40, 1)
 
 
+def test_a_burstiness_is_the_shape_of_gamma_gaps(replayed):
+    gaps_s = np.diff(replayed(json.dumps(run(400, request_rate=2.0, burstiness=4))).requests["arrival_s"])
+    assert gaps_s.std() / gaps_s.mean() == pytest.approx(0.5, abs=0.07)
+
+
 def test_a_run_at_a_rate_sends_every_row_at_that_rate_and_gives_no_error(replayed):
     result = replayed(json.dumps(run(400, request_rate=2.0, max_concurrency=None)))
     assert (len(result.requests), result.summary["measured_error"]) == (400, None)
