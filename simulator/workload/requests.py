@@ -38,7 +38,7 @@ _RANGES = {
 }
 
 
-class Demand(NamedTuple):
+class GivenWorkload(NamedTuple):
     """What a run is to be sent."""
 
     scenario: Scenario  # with `workload.clients` filled in, if the trace was recorded as a closed loop
@@ -51,22 +51,22 @@ def build_requests(scenario: Scenario) -> Requests:
     return complete(scenario, *given_columns(scenario))
 
 
-def workload_columns(scenario: Scenario, frame: "pd.DataFrame | None", prefixes: bool) -> Demand:
+def workload_columns(scenario: Scenario, frame: "pd.DataFrame | None", prefixes: bool) -> GivenWorkload:
     """As `given_columns`, for a run. Clients take only the rows of a trace or a `frame`, and may have none."""
     workload = scenario.workload
     if frame is not None:
         columns, notes = frame_columns(frame)
-        demand = Demand(scenario, with_surges(columns, scenario, notes, from_trace=True), notes)
+        demand = GivenWorkload(scenario, with_surges(columns, scenario, notes, from_trace=True), notes)
     elif not workload.clients:
         demand = _timed_demand(scenario, prefixes)
     elif workload.trace:
         trace = read_trace(workload.trace, prefixes=prefixes)
         columns = trace.columns | {"arrival_s": np.zeros(len(trace.columns["input_tokens"]))}
-        demand = Demand(
+        demand = GivenWorkload(
             scenario, columns, [*trace.notes, "The clients send the trace's rows in turn, whatever their times."]
         )
     else:
-        demand = Demand(scenario, None, [])
+        demand = GivenWorkload(scenario, None, [])
     if demand.scenario.workload.clients and (found := surges(scenario)):
         raise InputError(
             f"events[{found[0][0]}]: a surge adds arrivals, and a closed loop of clients has none. Keep one."
@@ -85,23 +85,25 @@ def given_columns(scenario: Scenario, prefixes: bool = True) -> tuple[Columns, l
     return columns, notes
 
 
-def _timed_demand(scenario: Scenario, prefixes: bool) -> Demand:
+def _timed_demand(scenario: Scenario, prefixes: bool) -> GivenWorkload:
     workload = scenario.workload
     if workload.trace is None:
         check_expected_requests(scenario)
         notes: list[str] = []
-        return Demand(scenario, with_surges({"arrival_s": _times(scenario)}, scenario, notes, from_trace=False), notes)
+        return GivenWorkload(
+            scenario, with_surges({"arrival_s": _times(scenario)}, scenario, notes, from_trace=False), notes
+        )
 
     trace = read_trace(workload.trace, partial(_times, scenario), prefixes=prefixes)
     columns, notes = trace.columns, trace.notes
     if trace.clients:
         closed = workload.model_copy(update={"clients": Clients(count=trace.clients)})
-        return Demand(scenario.model_copy(update={"workload": closed}), columns, notes)
+        return GivenWorkload(scenario.model_copy(update={"workload": closed}), columns, notes)
     if trace.format == "native" and expected_count(workload.arrivals) < 2 * len(columns["arrival_s"]) + 10_000:
         own = with_surges({"arrival_s": _times(scenario)}, scenario, [], from_trace=False)
         timed_s = columns["arrival_s"][columns["follows"] == 0] if "follows" in columns else columns["arrival_s"]
         if np.array_equal(own["arrival_s"], timed_s):  # a record of this very scenario, surges and all
-            return Demand(scenario, columns if "follows" in columns else own | columns, notes)
+            return GivenWorkload(scenario, columns if "follows" in columns else own | columns, notes)
     if trace.time_unit and workload.arrivals != Arrivals():
         notes.append(
             "The trace has its own times, so workload.arrivals is not used. "
@@ -111,7 +113,7 @@ def _timed_demand(scenario: Scenario, prefixes: bool) -> Demand:
         columns = with_surges(columns, scenario, notes, from_trace=True)
     elif surges(scenario):
         notes.append("The trace's surge column says that its surges are in it, so the scenario's add nothing.")
-    return Demand(scenario, columns, notes, trace.clock_start)
+    return GivenWorkload(scenario, columns, notes, trace.clock_start)
 
 
 def _times(scenario: Scenario, arrivals: Arrivals | None = None) -> Floats:

@@ -75,8 +75,9 @@ def _servers(scenario: Scenario, key: str, new: Callable[[Any], Any]) -> Change:
     """Gives every server's `key` the value `new(old)`, where that differs. A listed server may have its own."""
     olds = {f"server.{key}": getattr(with_limits(scenario.server), key)}
     olds |= {
-        f"network.servers.{place}.{key}": old
-        for place, site in enumerate(scenario.network.servers)
+        f"network.{listing}.{place}.{key}": old
+        for listing in ("servers", "server_changes")
+        for place, site in enumerate(getattr(scenario.network, listing) or ())
         if (old := getattr(site, key)) is not None
     }
     return {name: new(old) for name, old in olds.items() if new(old) != old}
