@@ -1,6 +1,6 @@
 """3GPP's large-scale calibration (TR 38.901, clause 7.8.1, at 6 GHz), on the channels that runs use.
 
-`python -m benchmarks.radio_calibration docs/radio-calibration.png` also draws it.
+`python -m benchmarks.radio_calibration docs/model/radio-calibration.png` also draws it.
 """
 
 import sys

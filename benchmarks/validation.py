@@ -148,7 +148,7 @@ def _speculation() -> Iterator[Figure]:
 
 
 def _when_drafts_pay() -> Iterator[Figure]:
-    """The table of docs/hardware.md. Lengths vary, so that the clients do not move in step."""
+    """The table of docs/model/hardware.md. Lengths vary, so that the clients do not move in step."""
     lengths = {"dist": "uniform", "low": 256, "high": 768}
     for model, gpus, draft, acceptance in DRAFTS:
         server = {"gpu": "h200", "gpus": gpus, "engine": "vllm", "model": model, "draft": draft, "draft_load_s": 0}

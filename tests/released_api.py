@@ -122,6 +122,6 @@ def shown(api, manual):
 
 
 if __name__ == "__main__":
-    pages = [Path("README.md"), *Path("docs").glob("*.md")]
+    pages = [Path("README.md"), *Path("docs").rglob("*.md")]
     api = shown(describe(), "\n".join(page.read_text() for page in pages))
     print("{\n" + ",\n".join(f"{json.dumps(part)}: {json.dumps(api[part], sort_keys=True)}" for part in api) + "\n}")

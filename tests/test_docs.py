@@ -11,7 +11,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+
+
+def name(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def blocks(page):
@@ -23,7 +27,7 @@ def has_examples(page):
 
 
 @pytest.mark.docs
-@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=name)
 def test_examples_run(page, cli):
     names = {}
     for language, file_name, text in blocks(page):
@@ -39,7 +43,29 @@ def test_examples_run(page, cli):
                 assert answer.code == 0, f"{line}\n{answer.err}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def anchors(page):
+    """As GitHub makes them from the headings."""
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)$", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def resolves(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
+def links(page):
+    return re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text())
+
+
+def test_every_link_and_anchor_resolves():
+    pages = [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("t*/README.md"), *ROOT.glob("notebooks/*.ipynb")]
+    assert [(name(page), link) for page in pages for link in links(page) if not resolves(page, link)] == []
+
+
+def test_the_code_names_only_pages_that_exist():
+    files = [file for folder in ("simulator", "benchmarks", "tests") for file in (ROOT / folder).rglob("*.py")]
+    named = {page for file in files for page in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", file.read_text())}
+    assert [page for page in named if not (ROOT / page).exists()] == []

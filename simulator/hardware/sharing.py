@@ -1,4 +1,4 @@
-"""How long passes take on a share of a GPU, and how two batches slow each other. docs/model.md gives the rules."""
+"""How long passes take on a share of a GPU, and how two batches slow each other. See docs/model/serving.md."""
 
 from dataclasses import replace
 from functools import lru_cache

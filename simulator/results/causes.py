@@ -1,4 +1,4 @@
-"""A cause for every miss. docs/misses.md states the rule."""
+"""A cause for every miss. docs/model/misses.md states the rule."""
 
 from collections.abc import Sequence
 from functools import cached_property

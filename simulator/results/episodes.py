@@ -76,7 +76,7 @@ def _can_harm(event: Event) -> bool:
 
 
 class _Triggers:
-    """Finds what set an episode off. docs/misses.md states the rules."""
+    """Finds what set an episode off. docs/model/misses.md states the rules."""
 
     NONE: tuple[float, ...] = -1, nan, nan, 0
 

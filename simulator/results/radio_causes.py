@@ -1,4 +1,4 @@
-"""Whether a radio miss was a crowded cell's or a weak signal's. docs/misses.md states the rule."""
+"""Whether a radio miss was a crowded cell's or a weak signal's. docs/model/misses.md states the rule."""
 
 import numpy as np
 

@@ -1,6 +1,6 @@
 """The most that a run may ask for. Each is far above real use, and is checked before any work is done.
 
-The limits on the shape of a file stand beside the code that reads it. docs/limits.md lists them all.
+The limits on the shape of a file stand beside the code that reads it. docs/reference/limits.md lists them all.
 """
 
 MAX_REQUESTS = 10_000_000

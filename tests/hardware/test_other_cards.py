@@ -8,7 +8,7 @@ import pytest
 
 import simulator
 from benchmarks.imaginary import CARDS, conversations, latency_error
-from docs import measure_vllm
+from docs.guides import measure_vllm
 
 
 @pytest.mark.parametrize("places", [16, 128])

@@ -50,7 +50,7 @@ STATED = {
 
 @pytest.mark.parametrize("what", STATED)
 def test_the_manual_states_the_limit(what):
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text(encoding="utf-8")
     assert f"| {what} | {STATED[what]:,.0f} |" in page
 
 
