@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 LLAMA ?= .llama
 
-.PHONY: run test test-slow lint examples bench llama llama-validation
+.PHONY: run test test-slow lint examples reference bench llama llama-validation
 
 run: .venv/installed
 	$(BIN)/balance-sim run
@@ -23,6 +23,9 @@ lint: .venv/installed-dev
 examples: .venv/installed-dev
 	$(BIN)/pytest -q -n auto -m docs
 	$(BIN)/pytest -q -n auto --nbmake notebooks
+
+reference: .venv/installed
+	$(BIN)/python -m docs.generate
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -9,6 +9,10 @@ import shlex
 from pathlib import Path
 
 import pytest
+import typer
+
+from docs import generate
+from simulator.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -69,3 +73,13 @@ def test_the_code_names_only_pages_that_exist():
     files = [file for folder in ("simulator", "benchmarks", "tests") for file in (ROOT / folder).rglob("*.py")]
     named = {page for file in files for page in re.findall(r"(?<![\w/])docs/[\w/-]+\.md", file.read_text())}
     assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_generated_reference_is_current():
+    stale = [name(page) for page, text in generate.pages().items() if page.read_text(encoding="utf-8") != text]
+    assert not stale, f"{stale} no longer match the code. Run `make reference`."
+
+
+def test_help_lists_every_command_under_a_job(cli):
+    listed = re.findall(r"^  ([a-z]+) ", cli("--help").out.partition("Run a scenario:")[2], re.MULTILINE)
+    assert sorted(listed) == sorted(typer.main.get_command(app).commands), "Add it to JOBS, in simulator/cli/common.py."

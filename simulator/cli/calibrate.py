@@ -18,10 +18,10 @@ ModelOption = Annotated[
 WeightBitsOption = Annotated[
     float | None, typer.Option(metavar="N", help="The precision of the weights measured, if not the model's own.")
 ]
-KvBitsOption = Annotated[float | None, typer.Option(metavar="N", help="The same for its KV.")]
+KvBitsOption = Annotated[float | None, typer.Option(metavar="N", help="The precision of the KV cache measured.")]
 MemoryOption = Annotated[float | None, typer.Option(metavar="N", help="The card's memory, such as 24e9.")]
-IdleOption = Annotated[float | None, typer.Option(metavar="W", help="Its power when idle.")]
-BusyOption = Annotated[float | None, typer.Option(metavar="W", help="Its power when serving.")]
+IdleOption = Annotated[float | None, typer.Option(metavar="W", help="The card's power when idle.")]
+BusyOption = Annotated[float | None, typer.Option(metavar="W", help="The card's power when serving.")]
 
 
 @common.app.command()

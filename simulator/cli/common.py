@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from simulator.errors import InputError
 from simulator.version import VERSION
@@ -15,7 +16,27 @@ from simulator.version import VERSION
 if TYPE_CHECKING:
     from simulator.scenario.schema import Scenario
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+JOBS = {
+    "Run a scenario": ("run", "init", "list"),
+    "Find out why requests missed": ("explain", "report", "advise"),
+    "Compare policies and size a fleet": ("compare", "sweep", "capacity", "plan"),
+    "Bring your own traffic, model and server": ("trace", "model", "measure", "calibrate", "replay"),
+    "Work with the BALANCE paper": ("paper", "solve"),
+}
+
+
+class _ByJob(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for job, names in JOBS.items():
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(name.ljust(9), self.commands[name].help) for name in names if name in self.commands]
+                )
+
+
+app = typer.Typer(
+    cls=_ByJob, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
 
 ScenarioArgument = Annotated[
     str | None,
@@ -33,16 +54,17 @@ SetOption = Annotated[
 ]
 SeedOption = Annotated[int | None, typer.Option("--seed", metavar="N", help="The seed, in place of the scenario's.")]
 RouterOption = Annotated[
-    str | None, typer.Option("--router", metavar="NAME", help="A name, file.py:Name or module:Name.")
+    str | None, typer.Option("--router", metavar="NAME", help="The router: a name, file.py:Name or module:Name.")
 ]
 ChannelOption = Annotated[
     str | None, typer.Option("--channel", metavar="NAME", help="Your own radio rates: file.py:Name or module:Name.")
 ]
 CellSchedulerOption = Annotated[
-    str | None, typer.Option("--cell-scheduler", metavar="NAME", help="Likewise, in place of radio.scheduler.")
+    str | None,
+    typer.Option("--cell-scheduler", metavar="NAME", help="Your own cell scheduler: file.py:Name or module:Name."),
 ]
 CostModelOption = Annotated[
-    str | None, typer.Option("--cost-model", metavar="NAME", help="Likewise, in place of the GPU's pass times.")
+    str | None, typer.Option("--cost-model", metavar="NAME", help="Your own pass times: file.py:Name or module:Name.")
 ]
 OutOption = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Write the result files here.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]

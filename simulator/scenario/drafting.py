@@ -14,8 +14,11 @@ _Speed = Annotated[float, Field(ge=1e-2, le=1e9)]
 
 class OwnDevice(Section):
     decode_tokens_per_s: _Speed
+    """How fast the device drafts."""
     prefill_tokens_per_s: _Speed
+    """How fast it reads a prompt."""
     power_w: Positive | None = None
+    """Its power while computing, for an estimate of its energy."""
 
 
 def _listed(name: str) -> str:
@@ -40,10 +43,15 @@ def find_device(choice: DeviceChoice | None) -> Device | None:
 
 class Drafting(Section):
     payload: Literal["ids", "top-k", "full", "split"] = "ids"
+    """What the device sends with each draft: `ids`, `top-k`, `full` or `split`."""
     top_k: Count = Field(8, le=10**6)
-    vocabulary: Count | None = Field(None, le=10**8)  # by default the target's
+    """How many probabilities `top-k` sends."""
+    vocabulary: Count | None = Field(None, le=10**8)
+    """The size of a full distribution. By default the target model's, or 32,000 for a model given as a table."""
     ahead: bool = False
-    timeout_s: float = Field(30.0, ge=1e-3, le=MAX_SECONDS)  # assumed
+    """The device goes on drafting while it waits. That work is kept only if it guessed every token right."""
+    timeout_s: float = Field(30.0, ge=1e-3, le=MAX_SECONDS)
+    """How long the server waits for a silent device (assumed)."""
 
     def uplink_bytes(self, drafts: int, vocabulary: int) -> int:
         """An id takes 4 bytes, and a probability 2."""

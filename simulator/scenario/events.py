@@ -12,7 +12,9 @@ from simulator.validation import Fraction, Section
 
 class _Event(Section):
     start_s: float = Field(ge=0, le=MAX_SECONDS)
-    duration_s: float | None = Field(None, gt=0, le=MAX_SECONDS)  # without one, it never ends
+    """When it starts."""
+    duration_s: float | None = Field(None, gt=0, le=MAX_SECONDS)
+    """How long it lasts. By default it never ends."""
 
     @property
     def end_s(self) -> float:
@@ -24,7 +26,9 @@ class Surge(_Event):
 
     kind: Literal["surge"]
     factor: float = Field(2.0, ge=1, le=1e6)
-    request_class: str | None = Field(None, alias="class")  # of the extra requests; by default the usual mix
+    """How many times as fast requests arrive."""
+    request_class: str | None = Field(None, alias="class")
+    """The class of the extra requests. By default the usual mix."""
 
 
 class Blockage(_Event):
@@ -32,8 +36,11 @@ class Blockage(_Event):
 
     kind: Literal["blockage"]
     loss_db: float = Field(30.0, ge=0, le=300)
-    share: Fraction = 1.0  # of the users
-    cell: str | None = None  # by default every cell
+    """The signal lost, both ways. Users are not handed over to escape it."""
+    share: Fraction = 1.0
+    """The share of users that it hits."""
+    cell: str | None = None
+    """Where it is. By default in every cell."""
 
 
 class Throttle(_Event):
@@ -41,7 +48,9 @@ class Throttle(_Event):
 
     kind: Literal["throttle"]
     factor: float = Field(2.0, ge=1e-3, le=1e4)
-    server: str | None = None  # by default every server
+    """How many times as long each pass takes. Throttles that overlap multiply."""
+    server: str | None = None
+    """The server that is slowed. By default all are."""
 
 
 class Outage(_Event):
@@ -49,7 +58,9 @@ class Outage(_Event):
 
     kind: Literal["outage"]
     server: str | None = None
+    """The server that is down. With no `server` or `link`, all are."""
     link: Annotated[list[str], Field(min_length=2, max_length=2)] | None = None
+    """The two ends of the link that is down, as in `["a", "b"]`."""
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:

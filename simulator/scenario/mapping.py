@@ -18,6 +18,7 @@ class TableKeys(Section):
 
     columns: Any = None
     decimal: DecimalMark | None = None
+    """The file's decimal mark, `.` or `,`, if it does not show."""
 
     def mapping(self, keys_in: str) -> ColumnMapping:
         columns = self.columns.model_dump(by_alias=True, exclude_none=True) if self.columns else {}
@@ -26,4 +27,6 @@ class TableKeys(Section):
 
 class TimedTableKeys(TableKeys):
     time_unit: TimeUnit | None = None
+    """The unit of the file's times, if it does not show."""
     date_order: DateOrder | None = None
+    """The order of the file's dates, if it does not show."""

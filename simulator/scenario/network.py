@@ -24,10 +24,14 @@ else:  # any key of `server` may be given again; `Site.settings` checks the valu
 class Site(_ServerKeys):
     """One server: where it stands, and how it differs from the scenario's `server`."""
 
-    name: str | None = Field(None, min_length=1)  # by default its node's
-    node: str | None = None  # by default the one that brings the cells nearest to a server
-    delay_s: float = Field(0.0, ge=0, le=MAX_DELAY_S)  # from its node, one way
-    cloud: bool = False  # deadline-aware routing uses it only when no other will do
+    name: str | None = Field(None, min_length=1)
+    """What events and results call it. By default its node's name."""
+    node: str | None = None
+    """Where it stands. By default where it is nearest to the cells."""
+    delay_s: float = Field(0.0, ge=0, le=MAX_DELAY_S)
+    """A further delay from its node, one way."""
+    cloud: bool = False
+    """`deadline-aware` routing uses it only when no other server will do."""
 
     def settings(self, base: ServerSettings, where: str) -> ServerSettings:
         own = self.model_dump(include=set(ServerSettings.model_fields), exclude_none=True)
@@ -38,10 +42,15 @@ class Place(Section):
     """Where the users of one class are: in one cell, or going to and fro along a route."""
 
     request_class: str = Field(alias="class")
+    """The class whose users are placed."""
     cell: str | None = None
+    """They stay in this cell."""
     route: Annotated[list[str], Field(min_length=2)] | None = None
-    radius_m: float | None = Field(None, ge=0.01, le=100_000)  # how far from the cell or the route they may be
+    """They go to and fro along straight lines through these cells."""
+    radius_m: float | None = Field(None, ge=0.01, le=100_000)
+    """How far they may stray. By default `radio.radius_m`, or 20 on a route."""
     speed_m_per_s: float | None = Field(None, ge=0, le=MAX_SPEED_M_PER_S)
+    """By default `radio.speed_m_per_s`."""
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
@@ -63,18 +72,29 @@ class SiteColumns(Section):
 
 class NetworkSettings(TableKeys):
     topology: str | None = None
-    columns: SiteColumns | None = None  # of a topology that is a list of sites
+    """A file, a bundled name or `hexagonal`. By default there is one cell, with the server at its mast."""
+    columns: SiteColumns | None = None
+    """For a list of sites, which of its columns holds each of ours."""
     routing: str = "nearest"
+    """The router, which picks each request's server."""
     cells: Annotated[list[str], Field(min_length=1)] | None = None
+    """The nodes that hold cells. By default those marked as cells, or else all unmarked nodes."""
     servers: list[Site] = Field([], max_length=MAX_SERVERS)
-    # Keys for servers that get their names only once they are laid out. `network.servers.NAME.gpu` goes here.
+    """A table for each server. It may also hold any key of `[server]`."""
     server_changes: list[Site] | None = Field(None, max_length=MAX_SERVERS)
+    """Like `servers`, for servers that are placed automatically. `--set network.servers.NAME.KEY=VALUE` adds one."""
     server_count: Count | None = Field(None, le=MAX_SERVERS)
+    """Adds servers like `[server]` until there are this many."""
     places: list[Place] = Field([])
-    link_delay_s: float = Field(0.001, ge=0, le=MAX_DELAY_S)  # where neither the file nor coordinates give one
-    link_capacity_bits_per_s: float = Field(10e9, ge=1, le=1e15)  # where the file gives none
-    rings: Whole = Field(2, ge=0, le=20)  # of sites round the first, where the topology is "hexagonal"
-    site_distance_m: float = Field(200.0, ge=1, le=100_000)  # between neighbours there
+    """A table for each class that has a place of its own. Other users are spread over all cells."""
+    link_delay_s: float = Field(0.001, ge=0, le=MAX_DELAY_S)
+    """The delay of a link where neither the file nor coordinates give one."""
+    link_capacity_bits_per_s: float = Field(10e9, ge=1, le=1e15)
+    """The capacity of a link where the file gives none."""
+    rings: Whole = Field(2, ge=0, le=20)
+    """For `hexagonal`, the rings of sites round `site-0`. All are linked to the server `edge`."""
+    site_distance_m: float = Field(200.0, ge=1, le=100_000)
+    """For `hexagonal`, the distance between neighbours. A `radio.radius_m` of 0.58 times this covers the ground."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

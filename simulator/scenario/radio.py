@@ -32,15 +32,26 @@ class LinkSettings(TimedTableKeys, FollowingSection):
     FOLLOWING = ("time_share",)
 
     bandwidth_hz: float = Field(ge=1, le=1e12)
+    """The width of the band."""
     power_dbm_per_hz: float = Field(ge=-300, le=100)
+    """The power sent. It is a density, so a wider band also has more power."""
     noise_figure_db: float = Field(ge=0, le=100)
+    """The receiver's noise figure."""
     interference_db: float = Field(0.0, ge=0, le=200)
+    """A constant rise in the noise."""
     bytes_per_token: float = Field(4.0, ge=0, le=1e6)
-    background_load: float = Field(0.0, ge=0, lt=1)  # the share of the time that other traffic takes
+    """The size of a token."""
+    background_load: float = Field(0.0, ge=0, lt=1)
+    """The share of the time that other traffic takes."""
     trace: str | None = None
-    columns: ChannelColumns | None = None  # of the trace
+    """A measured channel, for `radio.model = "trace"`. If only one direction has a file, both replay it."""
+    columns: ChannelColumns | None = None
+    """Which of that file's columns holds each of ours."""
     rate_unit: RateUnit | None = None
-    time_share: float | None = Field(None, ge=0.001, le=1)  # of a TDD frame; None is all the time
+    """The unit of the file's rates, if it does not show."""
+    time_share: float | None = Field(None, ge=0.001, le=1)
+    """This direction's part of a TDD frame. Set both to 1 for a band each way. That is the default, except in shared
+    fading cells, which have DDDSU: 0.229 up and 0.743 down."""
 
     @property
     def frame_share(self) -> float:
@@ -56,11 +67,16 @@ class Uplink(LinkSettings):
     bandwidth_hz: float = Field(1e6, ge=1, le=1e12)
     power_dbm_per_hz: float = Field(-50.0, ge=-300, le=100)
     noise_figure_db: float = Field(5.0, ge=0, le=100)
-    max_power_dbm: float = Field(23.0, ge=-100, le=NO_POWER_CAP_DBM)  # a handset of power class 3
-    p0_dbm: float | None = Field(None, ge=-202, le=24)  # in each 180 kHz; turns fractional power control on
-    path_loss_compensation: float = Field(0.8, ge=0, le=1)  # its alpha
-    request_period_s: float = Field(0.0, ge=0, le=10)  # between a device's chances to ask for a grant
-    grant_delay_s: float = Field(0.0, ge=0, le=10)  # from asking to sending
+    max_power_dbm: float = Field(23.0, ge=-100, le=NO_POWER_CAP_DBM)
+    """A cap on a device's total power. The default is a handset of power class 3, and 100 is no cap."""
+    p0_dbm: float | None = Field(None, ge=-202, le=24)
+    """P0 of fractional power control, in each 180 kHz. It takes the place of `power_dbm_per_hz`."""
+    path_loss_compensation: float = Field(0.8, ge=0, le=1)
+    """The alpha of that power control."""
+    request_period_s: float = Field(0.0, ge=0, le=10)
+    """The time between a device's chances to ask for a grant."""
+    grant_delay_s: float = Field(0.0, ge=0, le=10)
+    """The time from asking to sending. With these two, lower `access_delay_s`, which holds a typical wait."""
 
     @property
     def controls_power(self) -> bool:
@@ -72,33 +88,56 @@ class Downlink(LinkSettings):
     bandwidth_hz: float = Field(2e6, ge=1, le=1e12)
     power_dbm_per_hz: float = Field(-29.0, ge=-300, le=100)
     noise_figure_db: float = Field(9.0, ge=0, le=100)
-    framing_bytes: float = Field(0.0, ge=0, le=1e6)  # around each streamed token, or once around a whole reply
+    framing_bytes: float = Field(0.0, ge=0, le=1e6)
+    """Overhead round each streamed token, or once round a static batch's whole answer."""
 
 
 class RadioSettings(FollowingSection):
     FOLLOWING = ("interference",)
 
     model: Literal["none", "fading", "trace"] = "fading"
+    """`fading` after 3GPP, `trace` for measured channels, or `none` for a radio that takes no time."""
     access: Literal["dedicated", "shared"] = "dedicated"
+    """Whether each user has the bands to itself (`dedicated`), or a cell's users divide them (`shared`)."""
     scheduler: Literal["equal", "proportional-fair", "deadline"] = "equal"
+    """How a shared cell divides its time."""
     environment: Literal["umi", "uma", "rma", "inh"] = "umi"
+    """3GPP's urban micro (`umi`), urban macro (`uma`), rural macro (`rma`) or indoor office (`inh`)."""
     carrier_hz: float = Field(3.5e9, ge=0.5e9, le=100e9)
+    """The carrier frequency."""
     sectors: Literal[1, 3] = 1
-    antenna_elements: Count = Field(1, le=64)  # in a column
-    downtilt_deg: float = Field(12.0, ge=-30, le=90)  # to which the column is steered
+    """Cells on each mast, `1` or `3`."""
+    antenna_elements: Count = Field(1, le=64)
+    """The elements in the column of a mast's antenna."""
+    downtilt_deg: float = Field(12.0, ge=-30, le=90)
+    """How far below the horizon it is steered. Tilt less for masts over 500 m apart in `uma`, or 200 m in `umi`."""
     interference: Literal["constant", "load"] = "constant"
+    """`constant`, or from other cells by their `load`, which is the default for several shared fading cells."""
     radius_m: float = Field(250.0, ge=0.01, le=100_000)
+    """How far from a mast its users go."""
     users: Count = Field(100, le=MAX_USERS)
+    """Requests are spread over this many users, unless a trace names its own."""
     speed_m_per_s: float = Field(1.4, ge=0, le=MAX_SPEED_M_PER_S)
+    """How fast users move."""
     doppler_hz: float | None = Field(None, ge=0, le=1e6)
+    """The pace of fast fading. By default it follows from the speed and the carrier."""
     csi_delay_s: float = Field(0.004, ge=0, le=1)
+    """The age of the SNR from which a slot's rate is chosen."""
     csi_margin_db: float = Field(3.0, ge=0, le=100)
+    """How far the SNR may have fallen since then without losing the slot."""
     handover_s: float = Field(0.05, ge=0, le=0.15)
+    """How long a handover stops the link."""
     handover_margin_db: float = Field(3.0, ge=0, le=100)
-    handover_wait_s: float = Field(0.32, ge=0, le=10)  # for which another cell must lead by the margin
+    """The lead that another cell needs to take a user over."""
+    handover_wait_s: float = Field(0.32, ge=0, le=10)
+    """How long it must keep that lead, over at most 50 m."""
     max_transfers: Count = Field(64, le=1024)
+    """How many transfers a shared cell serves at once, each way. Others wait in order."""
     access_delay_s: float = Field(0.008, ge=0, le=LONGEST_TRANSFER_S)
+    """A delay before each transfer and streamed token. The default is half the median 5G round trip in the CICV5G
+    data."""
     timeout_s: float = Field(10.0, ge=0.001, le=LONGEST_TRANSFER_S)
+    """A transfer fails if it makes no progress for this long, or lasts an hour."""
     uplink: Uplink = Field(default_factory=Uplink)
     downlink: Downlink = Field(default_factory=Downlink)
 

@@ -21,9 +21,13 @@ class Scenario(FollowingSection):
     FOLLOWING = ("policy",)
 
     version: Literal[1] = 1
+    """The file's format. A newer one is refused, with a request to upgrade."""
     policy: str = "balance"
+    """Who decides which requests run. By default `balance`, or `fcfs-ad` if a class has a limit on streaming."""
     seed: Whole = Field(0, ge=0, lt=2**63)
+    """Decides every random draw."""
     policy_options: dict[str, Any] = Field({})
+    """The policy's own settings. It ignores those of other built-in policies."""
     workload: Workload = Field(default_factory=Workload)
     prediction: Prediction = Field(default_factory=Prediction)
     server: ServerSettings = Field(default_factory=ServerSettings)
@@ -32,7 +36,8 @@ class Scenario(FollowingSection):
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     events: list[Event] = Field([], max_length=1000)
     analysis: Analysis = Field(default_factory=Analysis)
-    plugins: dict[str, dict[str, str]] | None = None  # a saved run's own code: by role, each name with its hash
+    plugins: dict[str, dict[str, str]] | None = None
+    """Written by a run that used your code, which is then needed to repeat it. Set it to `null` to run without."""
     _origin: Origin = PrivateAttr(Origin())
 
     @model_validator(mode="after")

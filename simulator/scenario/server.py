@@ -27,34 +27,60 @@ class ServerSettings(FollowingSection):
     FOLLOWING = "weight_bits", "kv_bits", "max_batch_tokens", "max_sequences", "prefix_cache"
 
     gpu: str = "rtx-4090"
-    gpus: Count = Field(1, le=_MOST_GPUS)  # in tensor parallel
+    """A catalogue name, or a GPU file."""
+    gpus: Count = Field(1, le=_MOST_GPUS)
+    """Cards in tensor parallel. It must divide the model's attention heads."""
     engine: EngineName = "vllm"
+    """Whose speeds and default limits apply. `bare` has no engine's costs, for comparing with theory."""
     model: ModelChoice = "llama-3.1-8b"
-    draft: ModelChoice | None = None  # by default the small model of the target's family; or none, mtp or ngram
+    """A catalogue name, a `config.json`, a model file, or a table in the BALANCE paper's terms."""
+    draft: ModelChoice | None = None
+    """What drafts: a model as above, `mtp`, `ngram` or `none`. By default the small model of the target's family."""
     memory_bytes: Count | None = None
+    """Each card's memory for weights and KV. By default what the engine would take."""
     kv_tokens: Count | None = None
-    max_model_len: Count | None = None  # by default the model's context, or as much of it as fits
-    block_tokens: Count | None = Field(None, le=2**20)  # of KV; by default the GPU file's or the engine's
+    """The size of the KV cache, as vLLM logs it. By default what the weights leave."""
+    max_model_len: Count | None = None
+    """The longest prompt plus output. By default the model's context, or as much of it as fits."""
+    block_tokens: Count | None = Field(None, le=2**20)
+    """The tokens in a block of KV. By default the GPU file's or the engine's."""
     weight_bits: float = Field(16.0, ge=1, le=32)
+    """The precision of the weights. By default the GPU file's or the model's own, or else 16."""
     kv_bits: float = Field(16.0, ge=1, le=32)
+    """The precision of the KV cache, with the same default."""
     slowdown: float = Field(1.0, ge=1e-6, le=1e4)
+    """A factor on the time of every pass."""
 
     draft_tokens: Count = Field(3, le=MAX_DRAFT_TOKENS)
+    """The draft depth, for policies that do not choose it."""
     draft_load_s: float = Field(0.25, ge=0, le=MAX_SECONDS)
+    """The time to load the draft's weights (assumed)."""
     epoch_s: float = Field(0.05, ge=1e-6, le=MAX_SECONDS)
+    """Decisions fall on multiples of this. The `fcfs` and `edf` policies need none."""
     decision_delay_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
+    """The time from a decision to its effect."""
     deadline_margin: float = Field(0.05, ge=0, lt=1)
+    """The share of the time left that a static plan keeps in reserve."""
     max_candidates: Count = Field(64, le=MAX_CANDIDATES)
+    """How many waiting requests a policy sees, earliest deadline first."""
     on_deadline: Literal["abort", "finish"] = "abort"
+    """Whether to `abort` a request at its deadline, or let it `finish` late as vLLM does."""
     skip_passes: bool = True
+    """False steps through every pass, which gives the same results more slowly."""
 
     max_batch_s: Positive | None = None
+    """A cap on the planned length of a static batch."""
     sharing: Sharing = "partitioned"
+    """How two static batches share a card: `partitioned` as measured, `ideal` as in the paper, or `time-slice`."""
 
     max_batch_tokens: Count = 2048
+    """The token budget of a continuous pass. By default the engine's."""
     max_sequences: Count = 256
+    """The most requests in a continuous batch. By default the engine's."""
     max_waiting: Whole | None = Field(None, ge=0)
+    """A request is refused at once if the batch has no room and this many already wait."""
     prefix_cache: bool = True
+    """Whether prompts that start alike share KV. By default as the engine does."""
 
     @model_validator(mode="after")
     def _follows_its_engine(self) -> Self:

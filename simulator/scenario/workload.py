@@ -47,8 +47,11 @@ class Arrivals(Section):
         Annotated[_Rate, Tag("(number)")] | Annotated[_Points, Tag("(points)")],
         Discriminator(_rate_kind),
     ] = 1.0
+    """The mean rate: a number, or `[time, rate]` points joined by lines. Two points at one time make a step."""
     duration_s: float = Field(60.0, gt=0, le=MAX_SECONDS)
+    """How long requests arrive. The run goes on until each has ended."""
     gap_cv: float = Field(1.0, ge=0, le=100)
+    """The coefficient of variation of the gaps: 0 is regular, 1 is Poisson, and more is bursty."""
 
     @model_validator(mode="after")
     def _usable_points(self) -> Self:
@@ -64,9 +67,13 @@ class Clients(Section):
     """A closed loop: each client sends again `think_s` after its last answer."""
 
     count: Count = Field(le=MAX_USERS)
+    """How many clients there are. They take the place of the arrivals."""
     think_s: _Seconds = 0.0
+    """The time from the end of one session to the next (a quantity)."""
     duration_s: float | None = Field(None, ge=1e-6, le=MAX_SECONDS)
+    """They stop sending after this long."""
     requests: Count | None = Field(None, le=MAX_REQUESTS)
+    """They stop after this many tasks in all."""
 
 
 class TraceColumns(Section):
@@ -125,18 +132,31 @@ class TraceSettings(TimedTableKeys):
         | Annotated[list[_Path], Field(min_length=1, max_length=MAX_TRACE_FILES), Tag("(several)")],
         Discriminator(lambda path: "(several)" if isinstance(path, list) else "(one)"),
     ]
+    """A file, the name of a bundled or fetched trace, or a list of those to merge. It replaces the arrivals."""
     speed: float | None = Field(None, ge=1 / MAX_SPEED, le=MAX_SPEED)
+    """The playback factor: 2 halves every gap."""
     rate_per_s: _Rate | None = None
+    """In place of `speed`, scales the gaps to give this mean rate."""
     start_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
-    start: Annotated[str, BeforeValidator(_as_text)] | None = None  # a date and time, or a time of day
+    """Where the window opens, in the file's own time. That becomes second 0 of the run."""
+    start: Annotated[str, BeforeValidator(_as_text)] | None = None
+    """In place of `start_s`, a date and time, or a time on the trace's first day."""
     duration_s: float | None = Field(None, gt=0, le=MAX_SECONDS)
+    """The window's length, in the file's own time. The window is taken before the pace is set."""
     max_requests: Count | None = Field(None, le=MAX_REQUESTS)
+    """Keeps only this many of the window's earliest requests."""
     columns: TraceColumns | None = None
+    """Which of the file's columns holds each of ours, where its format does not say."""
     duration_unit: TimeUnit | None = None
-    image_bytes: Whole = Field(200_000, ge=0, le=MAX_ATTACHMENT_BYTES)  # assumed: a compressed photograph
+    """Like `time_unit`, for the deadlines and latencies in `columns`."""
+    image_bytes: Whole = Field(200_000, ge=0, le=MAX_ATTACHMENT_BYTES)
+    """The size of each image that the trace counts (assumed)."""
     where: Annotated[dict[str, Any], AfterValidator(lambda where: _conditions(where))] | None = None
+    """Keeps only the rows whose columns have these values, as in `where.model = "llama"`."""
     prompts: Literal["whole", "added"] | None = None
+    """Whether a later turn's input tokens are its `whole` prompt, or only what it `added`. By default the format's."""
     block_tokens: Count | None = Field(None, le=MAX_TOKENS)
+    """The tokens that each of `hash_ids` stands for. By default the format's."""
 
     @model_validator(mode="after")
     def _one_pace_and_start(self) -> Self:
@@ -171,28 +191,51 @@ class RequestClass(FollowingSection):
     FOLLOWING = ("acceptance",)  # the kind of draft
 
     name: Annotated[str, AfterValidator(_tidy_name)] = "default"
+    """What results, traces and `--set` call the class."""
     weight: float = Field(1.0, ge=0, le=1e12)
+    """Its share of the requests, against the other weights. With 0, only a trace or a surge gives it any."""
     input_tokens: _Tokens = Field({"dist": "uniform", "low": 1.0, "high": 300.0}, validate_default=True)
+    """The prompt's length (a quantity)."""
     output_tokens: _Tokens = Field({"dist": "uniform", "low": 1.0, "high": 100.0}, validate_default=True)
+    """The answer's length (a quantity)."""
     acceptance: Annotated[Quantity, within(0, 1)] = 0.7
+    """The chance that a draft token is accepted (a quantity). By default typical of the kind of draft."""
     attachment_bytes: Annotated[Quantity, within(0, MAX_ATTACHMENT_BYTES)] = 0.0
+    """Uploaded with the prompt, and adds no tokens (a quantity)."""
     distance_m: Annotated[Quantity, within(0, 100_000)] | None = None
+    """Holds its users this far from the mast (a quantity). By default they roam."""
     deadline_s: _Seconds | None = None
+    """The time allowed from arrival to the last token (a quantity)."""
     deadline_per_token_s: _Seconds | None = None
+    """Added to the deadline for each output token (a quantity)."""
     ttft_limit_s: Positive | None = None
+    """The longest time to the first token."""
     tpot_limit_s: Positive | None = None
+    """The longest mean time for each later token."""
     itl_limit_s: Positive | None = None
+    """The longest gap between any two tokens, at the device."""
     acceptance_by_position: list[_Chance] | None = Field(None, min_length=1, max_length=MAX_DRAFT_TOKENS)
+    """In place of `acceptance`, a chance for each position in the draft. The last repeats."""
     device: DeviceChoice | None = None
+    """A device that can draft: a name, or a table of its speeds."""
     turns: Annotated[Quantity, within(1, MAX_TURNS)] = 1.0
+    """The turns in a session (a quantity)."""
     think_s: _Seconds = 0.0
+    """The time from an answer to the next turn (a quantity)."""
     shared_prefix_tokens: Whole = Field(0, ge=0, le=MAX_TOKENS)
+    """How much of the first prompt is the same for the whole class, such as a system prompt."""
     timeout_s: float | None = Field(None, ge=1e-6, le=MAX_SECONDS)
+    """The client gives up if the whole answer has not come this long after sending."""
     cancels: bool = True
+    """Whether it then tells the server. If not, the request goes on using the GPU."""
     retries: Whole = Field(0, ge=0, le=MAX_RETRIES)
+    """Further attempts after a timeout, a refusal or a failure."""
     retry_backoff_s: float = Field(0.5, ge=0, le=MAX_SECONDS)
+    """The wait before the first retry. It doubles each time, up to 8 s."""
     penetration: Penetration = "none"
+    """What stands round its users: `none`, a `car`, or `indoor-low` or `indoor-high` walls."""
     floor: Annotated[Quantity, within(0, MAX_FLOOR)] = 0.0
+    """Their floor in `umi` and `uma`, from 0 to 7, at 3 m a floor (a quantity)."""
 
     @property
     def limits_streaming(self) -> bool:
@@ -222,9 +265,14 @@ class Prediction(FollowingSection):
     FOLLOWING = "source", "always"
 
     source: Literal["truth", "history"] = "history"
-    always: bool = False  # make predictions even if nothing reads them. By default, if `source` is stated.
+    """Where policies get output lengths and acceptance: learned from `history`, or the `truth`. By default `history`,
+    unless an error below is given."""
+    always: bool = False
+    """Makes predictions even if no policy or router reads them. By default true if `source` is stated."""
     output_cv: float = Field(0.0, ge=0, le=100)
+    """Multiplies each true length by a lognormal error, with mean 1 and this coefficient of variation."""
     acceptance_cv: float = Field(0.0, ge=0, le=100)
+    """The same for acceptance."""
 
     @model_validator(mode="after")
     def _one_kind_of_error(self) -> Self:
