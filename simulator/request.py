@@ -131,6 +131,7 @@ class Route:
     distance_m: float = nan
     uplink_snr_db: float = nan
     downlink_snr_db: float = nan
+    received: float = nan  # when it reached its server, in ticks after it was sent
     handovers: int = 0
     crowded_share: float = 0.0  # of its time on the radio, which a cell to itself would have saved
     link_estimate_s: float = nan  # the transfer time that the server last expected

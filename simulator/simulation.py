@@ -77,7 +77,7 @@ class Simulation:
             raise InputError(f"until_s: the run is at {self.now_s:g} s, so it cannot go on until {until_s:g} s.")
         until = NEVER if until_s is None else ticks(until_s)
         if pausing := until < NEVER:
-            call_at(self._system.env, until, lambda: None)  # no server jumps past an event
+            call_at(self._system.env, until, lambda: None)  # so that the clock reaches it
         step, peek = self._system.env.step, self._system.env.peek
         while peek() <= until:
             with suppress(simpy.core.EmptySchedule):

@@ -1,7 +1,5 @@
 """Builds a scenario's servers, cells and links, and joins them to a source of requests."""
 
-from collections.abc import Callable
-from functools import partial
 from math import inf
 from typing import Any
 
@@ -70,18 +68,18 @@ class System:
         radio, backhaul = self.scenario.radio, self._backhaul if self._backhaul.exists else None
         population = self.population if radio.model != "none" or self.layout.topology else None
         access = Access(self.env, radio, self._scheduler, self.population.interference)
+        streams = self.servers[0].log.streams
         world = World(
             self.env, self.servers, access, population, backhaul, self._dispatcher,
             ledger, self.layout.cell_names, list(map(_class_facts, classes_of(self.scenario, source.class_names))),
             self._tell_router, bool(self._tell_router) or any(server.ended is not None for server in self.servers),
-            self.history, self.scenario.prediction.output_cv, self.scenario.drafting,
+            self.history, self.scenario.prediction.output_cv, self.scenario.drafting, streams, streams,
         )  # fmt: skip
-        journey = _journey_kind(world)
 
         def begin(requests: list[Request]) -> list[Journey]:
             if population:
                 population.prepare(requests)
-            return list(map(journey, requests))
+            return [Journey(world, request) for request in requests]
 
         self._incidents.schedule(self.env, lambda: not self.is_over())
         source.start(self.env, begin)
@@ -104,26 +102,6 @@ class System:
             if listed and str(error).startswith("server."):
                 raise type(error)(f"network.servers[{index}] ({name}): {error}") from None
             raise
-
-
-def _journey_kind(world: World) -> Callable[[Request], Journey]:
-    """The simplest that the run's servers, links and devices allow."""
-    if not world.servers[0].log.streams:
-        from simulator.client.batched import BatchedJourney
-
-        return partial(BatchedJourney, world)
-    devices = [kind["device"] for kind in world.classes]
-    if not (world.population or world.backhaul or world.dispatcher or any(devices)):
-        return partial(Journey, world)
-    from simulator.client.drafting import DraftingJourney
-    from simulator.client.streamed import StreamedJourney
-
-    def either(request: Request) -> Journey:
-        """One with no device is a process too, even with no link, so that ties keep their order."""
-        device = devices[request.group]
-        return DraftingJourney(world, request, device) if device else StreamedJourney(world, request)
-
-    return either if any(devices) else partial(StreamedJourney, world)
 
 
 def _class_facts(kind: RequestClass) -> dict[str, Any]:

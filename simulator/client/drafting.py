@@ -1,4 +1,4 @@
-"""The way of a request whose device can draft: each round, drafts go up to the server and its verdict comes down."""
+"""A device that drafts: each round, its drafts go up to the server and the server's verdict comes down."""
 
 from collections import deque
 from collections.abc import Generator
@@ -9,98 +9,102 @@ from typing import Any
 import numpy as np
 import simpy
 
-from simulator.client.remote import Process
-from simulator.client.streamed import StreamedJourney
+from simulator.client.legs import Legs, Received
 from simulator.client.world import World
 from simulator.clock import NEVER, ticks
 from simulator.hardware.devices import Device
-from simulator.network.stream import Delivery
-from simulator.request import DOWNLINK, Outcome, Reason, Request, Rounds, Service, Verdict
+from simulator.request import DOWNLINK, Reason, Rounds, Service, Verdict
+from simulator.scenario.radio import Direction
 from simulator.serving.alarm import AFTER_ANSWERS, call_at
 from simulator.serving.base import Held
 from simulator.serving.continuous.server import ContinuousServer
 
+Process = Generator[simpy.Event, Any, None]
 
-class DraftingJourney(StreamedJourney):
-    """It is a plain stream unless its policy chooses the mode `device`. The device prefills from when it sends."""
 
-    __slots__ = ("_failure", "_rounds", "_seen", "_silent_since", "_verdicts", "_wake", "_watching", "device")
-    device: Device
+class Drafter:
+    """It is idle unless the server's policy chooses the mode `device`. The device prefills from when it sends."""
 
-    def __init__(self, world: World, request: Request, device: Device) -> None:
-        super().__init__(world, request)
-        self.device = device
-        self._rounds: Rounds | None = None  # from the first verdict
+    def __init__(self, world: World, legs: Legs, device: Device) -> None:
+        self._world, self._legs, self._device = world, legs, device
+        self._rounds = Rounds(ticks(legs.request.input_tokens / device.prefill_tokens_per_s), device.power_w)
+        self._turns: simpy.Process | None = None  # from the first verdict
         self._verdicts: deque[Verdict] = deque()
         self._seen: list[tuple[int, int]] = []  # when each verdict came, and the tokens made by then
         self._wake: simpy.Event | None = None
         self._failure: Reason = ""
         self._silent_since, self._watching = NEVER, False
+        self._stopped = False  # the server has given the request up
+        self.abandoned = False  # by its client
+
+    @property
+    def started(self) -> bool:
+        return self._turns is not None
 
     # What the server calls.
 
     def round_trip_s(self) -> float:
         up_bytes, down_bytes = self._up_bytes(self._server.settings.draft_tokens), self._down_bytes(refused=True)
-        trip_s = self._path.time_s(up_bytes) + self._path.time_s(down_bytes) if self._path else 0.0
-        if link := self._link:
-            trip_s += link.estimate_s("uplink", up_bytes) + link.estimate_s("downlink", down_bytes)
-        return trip_s
+        link, path = self._legs.link, self._legs.path
+        trip_s = path.time_s(up_bytes) + path.time_s(down_bytes) if path else 0.0
+        return trip_s + (link.estimate_s("uplink", up_bytes) + link.estimate_s("downlink", down_bytes) if link else 0)
 
     def verdict(self, held: Held, verdict: Verdict) -> None:
-        if self._rounds is None:
-            prefill = ticks(self.request.input_tokens / self.device.prefill_tokens_per_s)
-            self._rounds = Rounds(prefill, self.device.power_w)
-            if self._link:
-                self._link.close()  # no stream will come
-            self._world.env.process(self._take_turns(held, self._rounds))
+        if not self._turns:
+            if self._legs.link:
+                self._legs.link.close()  # no stream will come
+            self._turns = self._world.env.process(self._take_turns(held))
         self._rounds.verifying += verdict.pass_time
         self._verdicts.append(verdict)
         if wake := self._wake:
             self._wake = None
             wake.succeed()
-        if verdict.drafts:
-            self._silent_since = self._now
-            if not self._watching:
-                self._watch(held)
+        self._silent_since = self._now if verdict.drafts else NEVER
+        if verdict.drafts and not self._watching:
+            self._watch(held)
 
-    def deliver(self, service: Service) -> None:
-        if self._rounds is None:
-            super().deliver(service)
-            return
-        self._leave_server(service, "")
-        self._silent_since = NEVER
-        self.request.enter(DOWNLINK, self._now)
-        if self._failure:
-            self._end_rounds(service, "failed", self._failure)
+    # What the journey calls.
 
-    def drop(self, service: Service, outcome: Outcome, reason: Reason) -> None:
-        if self._rounds is None:
-            super().drop(service, outcome, reason)
-            return
-        self._leave_server(service, reason)
-        self._end_rounds(service, "failed" if self._failure else outcome, self._failure or reason)
+    def last_verdict(self, service: Service, complete: bool) -> Generator[simpy.Event, Any, Received]:
+        """Once the server has let the request go. If the output is `complete`, a last verdict goes down."""
+        request = service.request
+        if complete and self._turns and not self._failure:
+            request.enter(DOWNLINK, self._now)
+            yield self._turns
+        if complete and not self._failure:
+            self._failure = yield from self._legs.whole(self._down_bytes(self._verdicts[0].refused))
+            if not self._failure:
+                self._seen.append((self._now, service.committed_tokens))
+        self._stopped = True
+        self._world.ledger.rounds[request.id] = self._rounds
+        if not self._seen:
+            return Received(self._failure)
+        times, tokens = zip(*self._seen, strict=True)
+        each = np.repeat([time - request.arrival for time in times], np.diff(tokens, prepend=0))
+        return Received(self._failure, times[0], max(map(sub, times[1:], times), default=0), each)
 
     # The device.
 
-    def _take_turns(self, held: Held, rounds: Rounds) -> Process:
-        env, ahead = self._world.env, self._world.drafting.ahead
-        token = ticks(1 / self.device.decode_tokens_per_s)
+    def _take_turns(self, held: Held) -> Process:
+        """Until the next verdict is the last, or the rounds have broken down."""
+        env, ahead, rounds = self._world.env, self._world.drafting.ahead, self._rounds
+        token = ticks(1 / self._device.decode_tokens_per_s)
         server, up_bytes, down_bytes = self._server, cache(self._up_bytes), cache(self._down_bytes)
-        idle_from, drafted = self.request.arrival + rounds.busy, False
-        while not self._ended and not self._failure:
+        idle_from, drafted = held.request.arrival + rounds.busy, False
+        while self._going:
             if not self._verdicts:
                 self._wake = env.event()
                 yield self._wake
-            verdict = self._verdicts.popleft()
-            if not verdict.drafts:
-                yield from self._take_last(held, verdict)
+            if not self._verdicts[0].drafts:
                 return
-            yield from self._cross(rounds, down_bytes(verdict.refused), outwards=True)
-            if self._ended or self._failure:
-                break
+            verdict = self._verdicts.popleft()
+            yield from self._cross_backhaul("downlink", down_bytes(verdict.refused))
+            yield from self._cross_radio("downlink", down_bytes(verdict.refused))
+            if not self._going:
+                return
             now = self._now
             self._seen.append((now, verdict.tokens))
-            if self._verdicts or self._abandoned < NEVER:  # it has been overtaken, or nobody is waiting
+            if self._verdicts or self.abandoned:  # it has been overtaken, or nobody is waiting
                 continue
             work = verdict.drafts * token
             if ahead and drafted:  # it has guessed the server's own token, and gone on from there
@@ -108,80 +112,56 @@ class DraftingJourney(StreamedJourney):
                 rounds.busy += done
                 work = min(work + token - done, work) if verdict.next_matches else work
             rounds.busy += work
-            idle_from, drafted = (now if now > idle_from else idle_from) + work, True
+            idle_from, drafted = max(now, idle_from) + work, True
             yield env.timeout(idle_from - now)
             rounds.drafting += idle_from - now
-            if not self._ended:
-                yield from self._cross(rounds, up_bytes(verdict.drafts), outwards=False)
-            if not self._ended and not self._failure and server.verify(held, verdict):
+            yield from self._cross_radio("uplink", up_bytes(verdict.drafts))
+            yield from self._cross_backhaul("uplink", up_bytes(verdict.drafts))
+            if self._going and server.verify(held, verdict):
                 self._silent_since = NEVER
                 rounds.count += 1
-        if not self._ended and self._verdicts and not self._verdicts[-1].drafts:
-            self._end_rounds(held, "failed", self._failure)
 
-    def _cross(self, rounds: Rounds, size_bytes: float, outwards: bool) -> Process:
-        """The backhaul and the radio, in that order on the way out."""
-        env, backhaul = self._world.env, self._world.backhaul
-        if backhaul and outwards and not (yield from self._cross_backhaul(rounds, size_bytes, outwards)):
-            return
-        if (link := self._link) and not self._ended:
-            start = env.now
-            arrived = yield from link.transfer("downlink" if outwards else "uplink", size_bytes)
-            rounds.radio += int(env.now - start)
-            if not arrived or self._ended:
+    def _cross_radio(self, direction: Direction, size_bytes: float) -> Process:
+        if (link := self._legs.link) and self._going:
+            start = self._now
+            if not (yield from link.transfer(direction, size_bytes)):
                 self._failure = self._failure or "dead_link"
-                return
-        if backhaul and not outwards:
-            yield from self._cross_backhaul(rounds, size_bytes, outwards)
+            self._rounds.radio += self._now - start
 
-    def _cross_backhaul(self, rounds: Rounds, size_bytes: float, outwards: bool) -> Generator[simpy.Event, Any, bool]:
-        start = self._now
-        arrived = yield from self._wired_message(size_bytes, outwards)
-        rounds.backhaul += self._now - start
-        if not arrived or self._ended:
-            self._failure = self._failure or "outage"
-        return arrived and not self._ended
-
-    def _take_last(self, held: Held, verdict: Verdict) -> Process:
-        size_bytes = self._down_bytes(verdict.refused)
-        reason = (yield from self._wired(size_bytes, outwards=True)) or (yield from self._radio(DOWNLINK, size_bytes))
-        if not reason:
-            self._seen.append((self._now, verdict.tokens))
-        in_time = self._now <= self.request.deadline
-        self._end_rounds(held, "failed" if reason else "on_time" if in_time else "late", reason)
+    def _cross_backhaul(self, direction: Direction, size_bytes: float) -> Process:
+        if self._world.backhaul and self._going:
+            start = self._now
+            if not (yield from self._legs.wired(direction, size_bytes)):
+                self._failure = self._failure or "outage"
+            self._rounds.backhaul += self._now - start
 
     def _watch(self, held: Held) -> None:
         """The server's timeout on a device that has fallen silent. One timer serves many rounds."""
         due = self._silent_since + ticks(self._world.drafting.timeout_s)
-        self._watching = not self._ended and self._now < due < NEVER
+        self._watching = not self._stopped and self._now < due < NEVER
         if self._watching:
             call_at(self._world.env, due, lambda: self._watch(held), AFTER_ANSWERS)
-        elif not self._ended and due < NEVER:
+        elif not self._stopped and due < NEVER:
             self._failure = self._failure or "silent"
-            self._world.servers[self._route.server].cancel(held)
+            self._world.servers[self._legs.route.server].cancel(held)
 
-    def _end_rounds(self, service: Service, outcome: Outcome, reason: Reason) -> None:
-        assert self._rounds is not None
-        self._world.ledger.rounds[self.request.id] = self._rounds
-        delivery, gap = Delivery(), 0
-        if self._seen:
-            times, tokens = zip(*self._seen, strict=True)
-            each = None
-            if self._world.ledger.tokens is not None:
-                each = np.repeat([float(time - self.request.arrival) for time in times], np.diff(tokens, prepend=0))
-            delivery = Delivery(times[0], None if reason else self._now, None, each)
-            gap = max(map(sub, times[1:], times), default=0)
-        self._record(service, outcome, reason, delivery, gap)
+    @property
+    def _going(self) -> bool:
+        return not (self._stopped or self._failure)
+
+    @property
+    def _now(self) -> int:
+        return self._world.env.now  # type: ignore[return-value]
 
     @property
     def _server(self) -> ContinuousServer:
-        return self._world.servers[self._route.server]  # type: ignore[return-value]
+        return self._world.servers[self._legs.route.server]  # type: ignore[return-value]
 
     def _up_bytes(self, drafts: int) -> float:
-        return self._world.drafting.uplink_bytes(drafts, self._vocabulary()) + self._reply_bytes(0)
+        return self._world.drafting.uplink_bytes(drafts, self._vocabulary()) + self._legs.reply_bytes(0)
 
     def _down_bytes(self, refused: bool) -> float:
-        return self._world.drafting.downlink_bytes(refused, self._vocabulary()) + self._reply_bytes(0)
+        return self._world.drafting.downlink_bytes(refused, self._vocabulary()) + self._legs.reply_bytes(0)
 
     def _vocabulary(self) -> int:
         return self._world.drafting.vocabulary or self._server.machine.target.vocabulary

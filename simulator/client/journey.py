@@ -1,110 +1,188 @@
-"""One attempt's way to a server and back, and its end."""
+"""One attempt's life: upload, route, queue, generate, download, and the outcome."""
 
-from typing import Any
+from collections.abc import Generator
+from math import nan
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import simpy
 
+from simulator.client.legs import Legs, Received, Step
 from simulator.client.world import Listener, World
 from simulator.clock import NEVER, SECOND
-from simulator.hardware.devices import Device
 from simulator.policies.api.sender import Ended
-from simulator.request import Outcome, Reason, Request, Route, Service
-from simulator.results.limits import breaks_limits
+from simulator.request import QUEUE, Outcome, Reason, Request, Route, Service
+from simulator.results.limits import KEPT, missed_limit
 from simulator.serving.base import Held
 
-_DIRECT = Route(server=0, cell=0)
+if TYPE_CHECKING:
+    from simulator.client.drafting import Drafter
+
+_NO_ROUTE = Route(server=0, cell=0, received=0)
 _FINAL: tuple[Reason, ...] = ("", "too_large")  # an answer, and a refusal that the same request would get again
 
 
 class Journey:
-    """Straight to one continuous server, with no radio and no backhaul: nothing takes time, and nothing is a process.
+    """The `Client` that a server knows."""
 
-    `RemoteJourney` adds what lies between. Either is the `Client` that its server knows.
-    """
-
-    __slots__ = ("_abandoned", "_held", "_world", "listener", "request")
-    _route = _DIRECT
-    device: Device | None = None
+    __slots__ = ("_abandoned", "_held", "_on_the_way", "_served", "_world", "drafter", "legs", "listener", "request")
 
     def __init__(self, world: World, request: Request) -> None:
         self._world, self.request = world, request
+        self.legs = None if world.direct else Legs(world, request)
+        self.drafter: Drafter | None = None  # if its device can draft
+        if self.legs and (device := world.classes[request.group]["device"]):
+            from simulator.client import drafting
+
+            self.drafter = drafting.Drafter(world, self.legs, device)
         self.listener: Listener | None = None
+        self._on_the_way: simpy.Process | None = None  # its life, until it reaches its server
+        self._served: simpy.Event | None = None  # the server lets it go
         self._held: Held | None = None  # while its server has it, if a listener may cancel it
         self._abandoned = NEVER
 
     def start(self) -> None:
-        if self._world.history:
-            self._world.history.predict(self.request)
-        self._set_out()
+        world = self._world
+        if world.history:
+            world.history.predict(self.request)
+        if self.legs:
+            self._on_the_way = world.env.process(self._live(self.legs))
+        else:  # with no leg to travel it needs no process, so a million can wait in a gigabyte
+            self._submit(keep_times=world.ledger.tokens is not None)
+
+    def _live(self, legs: Legs) -> Generator[simpy.Event, Any, None]:
+        """A request's life. A leg that the scenario does without takes no time."""
+        world, request = self._world, self.request
+
+        # Upload and route. A server that admits first is only told of the request, and asks for the prompt later.
+        size_bytes = legs.upload_bytes if world.uploads_first else 0.0
+        try:
+            reason = yield from legs.radio("uplink", size_bytes)
+            reason = reason or legs.choose_server()
+            reason = reason or (yield from legs.backhaul("uplink", size_bytes))
+        except simpy.Interrupt:
+            reason = "abandoned"
+        self._on_the_way = None
+        if reason:
+            legs.leave(unserved := Service(request, request.predicted_tokens), reason)
+            self._end(unserved, "failed", reason, Received())
+            return
+
+        # Queue and generate.
+        legs.arrive()
+        self._served = world.env.event()
+        self._submit(keep_times=world.streams or world.ledger.tokens is not None)
+        service, outcome, reason = yield self._served
+
+        # Download. Streamed tokens were on their way all along, and their times are worked out now.
+        if self.drafter and self.drafter.started:
+            received = yield from self.drafter.last_verdict(service, complete=not reason)
+        elif world.streams:
+            received = yield from legs.stream(service, complete=not reason)
+        else:
+            received = Received() if reason else (yield from legs.download(service))
+        if received.failure:
+            outcome, reason = "failed", received.failure
+        self._end(service, outcome, reason, received)
+
+    def _submit(self, keep_times: bool) -> None:
+        held = self._world.servers[self._route.server].submit(self, [] if keep_times else None)
+        if self.listener and not (self._served and self._served.triggered):
+            self._held = held
+
+    @property
+    def _route(self) -> Route:
+        return self.legs.route if self.legs else _NO_ROUTE
+
+    # What its client calls.
 
     def abandon(self, cancels: bool) -> None:
         """Its client stops waiting. Unless it `cancels`, the server never knows."""
-        self._abandoned, self.listener = self._now, None
-        if cancels:
-            self._send_cancel()
+        self._abandoned, self.listener = int(self._world.env.now), None
+        if self.drafter:
+            self.drafter.abandoned = True
+        if cancels and self._on_the_way:
+            self._on_the_way.interrupt()
+        elif cancels and self._held and self.legs:
+            self._world.env.process(self.legs.notice("uplink")).callbacks.append(lambda sent: self._cancel(sent.value))
+        elif cancels:
+            self._cancel(True)
 
-    # What the server calls.
+    def _cancel(self, arrived: bool) -> None:
+        if arrived and self._held:
+            self._world.servers[self._route.server].cancel(self._held)
+
+    # What its server calls.
 
     def sender(self) -> dict[str, Any]:
         request = self.request
         facts = self._world.classes[request.group].copy()
         facts["user"], facts["predicted_std"] = request.user, request.predicted_tokens * self._world.output_cv
+        if self.legs:
+            facts["channel_after"] = self.legs.channel_after
         return facts
 
     def estimate(self, tokens: int) -> tuple[float, float]:
-        return 0.0, 0.0
+        if not self.legs:
+            return 0.0, 0.0
+        return self.legs.expected_stream_s(tokens) if self._world.streams else self.legs.expected_transfers_s(tokens)
 
     def airtime(self, tokens: int) -> tuple[int, float, float]:
-        return -1, 0.0, 0.0
+        return self.legs.airtime_s(tokens) if self.legs else (-1, 0.0, 0.0)
 
     def upload(self) -> simpy.Event:
-        return self._world.env.timeout(0, "")
+        assert self.legs
+        return self._world.env.process(self._upload(self.legs))
+
+    def _upload(self, legs: Legs) -> Step:
+        reason = yield from legs.radio("uplink", legs.upload_bytes)
+        self.request.sent = int(self._world.env.now)
+        reason = reason or (yield from legs.backhaul("uplink", legs.upload_bytes))
+        self.request.enter(QUEUE, int(self._world.env.now))
+        return reason
 
     def deliver(self, service: Service) -> None:
-        self.drop(service, "on_time" if self._now <= self.request.deadline else "late", "")
+        self.drop(service, "on_time", "")
 
     def drop(self, service: Service, outcome: Outcome, reason: Reason) -> None:
         self._held = None
-        self._end(
-            service, outcome, reason, None if service.first_token == NEVER else service.first_token, service.longest_gap
-        )
-        if service.token_times:
-            made = np.concatenate(service.token_times)
-            self._world.ledger.tokens[self.request.id] = made, made  # type: ignore[index]
+        if self.legs and self._served:
+            self.legs.leave(service, reason)
+            self._served.succeed((service, outcome, reason))
+            return
+        made = np.concatenate(service.token_times) if service.token_times else None
+        first = None if service.first_token == NEVER else service.first_token
+        self._end(service, outcome, reason, Received("", first, service.longest_gap, made))
 
-    # What is the same however it travels.
+    # The end.
 
-    @property
-    def _now(self) -> int:
-        return self._world.env._now  # type: ignore[return-value]  # `now` would cost a second call
-
-    def _set_out(self) -> None:
-        self._submit(keep_times=self._world.ledger.tokens is not None)
-
-    def _submit(self, keep_times: bool) -> None:
-        held = self._world.servers[self._route.server].submit(self, [] if keep_times else None)
-        if self.listener:
-            self._held = held
-
-    def _send_cancel(self) -> None:
-        if held := self._held:
-            self._world.servers[self._route.server].cancel(held)
-
-    def _end(self, service: Service, outcome: Outcome, reason: Reason, first_seen: int | None, gap: int) -> None:
-        """`first_seen` and `gap`, the longest between two tokens, are at the device."""
-        world = self._world
+    def _end(self, service: Service, outcome: Outcome, reason: Reason, received: Received) -> None:
+        """Decides the outcome, records it, and tells all who listen. With no `reason`, the answer has arrived."""
+        world, request, route, first = self._world, self.request, self._route, received.first
+        now: int = world.env.now  # type: ignore[assignment]
+        if self.legs:
+            self.legs.close()
         if world.history:
-            server = world.servers[self._route.server]
-            watched = server.settings.on_deadline == "abort" and (server.log.streams or service.started_in >= 0)
-            world.history.learn(service, self._now if watched and outcome != "failed" else None)
+            server = world.servers[route.server]
+            watched = server.settings.on_deadline == "abort" and (world.streams or service.started_in >= 0)
+            world.history.learn(service, now if watched and (outcome != "failed" or reason == "abandoned") else None)
         if self._abandoned < NEVER:
             outcome, reason = "aborted" if service.started_in >= 0 else "rejected", "abandoned"
-            first_seen = first_seen if first_seen is not None and first_seen <= self._abandoned else None
-        world.ledger.record(service, self._route, outcome, reason, self._now, first_seen, gap)
+            first = first if first is not None and first <= self._abandoned else None
+        missed = missed_limit(request, world.classes[request.group], None if reason else now, first, received.gap)
+        if not reason:
+            outcome = "on_time" if missed == KEPT else "late"
+
+        world.ledger.record(service, route, outcome, reason, missed, now, first, received.gap)
+        if world.ledger.tokens is not None and service.token_times:
+            made = np.concatenate(service.token_times)
+            world.ledger.tokens[request.id] = made, received.token_times(len(made))
         if world.reports:
-            self._report(service, outcome, reason, first_seen, gap)
-        if self.listener:
+            self._report(service, outcome, reason, first, now)
+        if self.listener and self.legs and reason not in ("", "dead_link"):  # a device knows its own link is dead
+            # If the refusal is lost too, the client takes the lost connection for a failure.
+            world.env.process(self.legs.notice("downlink")).callbacks.append(lambda _: self._tell_client(reason))
+        elif self.listener:
             self._tell_client(reason)
 
     def _tell_client(self, reason: Reason) -> None:
@@ -112,20 +190,14 @@ class Journey:
         if listener:
             listener.hear(answered=not reason, worth_retrying=reason not in _FINAL)
 
-    def _report(self, service: Service, outcome: Outcome, reason: Reason, first_seen: int | None, gap: int) -> None:
+    def _report(self, service: Service, outcome: Outcome, reason: Reason, first: int | None, now: int) -> None:
         """Tells the router, and the policy of the server that it was sent to."""
-        world, request, made = self._world, self.request, service.committed_tokens
-        kind, server = (
-            world.classes[request.group],
-            world.servers[self._route.server] if self._route.server >= 0 else None,
-        )
-        ttft_s = np.nan if first_seen is None else (first_seen - request.arrival) / SECOND
-        elapsed_s = (self._now - request.arrival) / SECOND
-        if outcome == "on_time" and breaks_limits(kind, ttft_s, elapsed_s, made, gap / SECOND):
-            outcome = "late"
+        world, request = self._world, self.request
+        server = world.servers[self._route.server] if self._route.server >= 0 else None
         ended = Ended(
-            request.id, request.user, kind["class_name"], server.log.name if server else "", outcome, reason,
-            request.input_tokens, made, ttft_s, elapsed_s,
+            request.id, request.user, world.classes[request.group]["class_name"], server.log.name if server else "",
+            outcome, reason, request.input_tokens, service.committed_tokens,
+            nan if first is None else (first - request.arrival) / SECOND, (now - request.arrival) / SECOND,
         )  # fmt: skip
         if server and server.ended is not None:
             server.ended.append(ended)

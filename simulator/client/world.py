@@ -1,7 +1,7 @@
 """What every journey of a run goes through."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import simpy
@@ -41,3 +41,10 @@ class World:
     history: History | None
     output_cv: float  # of predictions made from the truth
     drafting: Drafting
+    streams: bool  # its servers send each token as it is made
+    uploads_first: bool  # and are sent the prompt before they admit
+    direct: bool = field(init=False)  # nothing lies between a client and its server
+
+    def __post_init__(self) -> None:
+        between = self.population or self.backhaul or self.dispatcher or any(kind["device"] for kind in self.classes)
+        self.direct = self.streams and self.uploads_first and not between

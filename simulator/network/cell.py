@@ -149,12 +149,4 @@ class Cell:
             self._renew([each for each in self._active if each.end <= self._now])
         self._plan(now)
         if ended:
-            _succeed_at_once(ended, finished)
-
-
-def _succeed_at_once(event: simpy.Event, value: bool) -> None:
-    """Resumes whoever waits for it without a trip through SimPy's queue, which saves one of a transfer's three."""
-    event._ok, event._value = True, value
-    callbacks, event.callbacks = event.callbacks, None  # type: ignore[assignment]
-    for callback in callbacks:
-        callback(event)
+            ended.succeed(finished)

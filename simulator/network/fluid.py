@@ -87,9 +87,6 @@ class StreamLoad:
         edges = np.array([first, *self._slots[low:high], stop])
         return np.array(self._shares[low - 1 : high]).repeat(edges[1:] - edges[:-1])
 
-    def least_since(self, slot: int) -> float:
-        return min(self._shares[bisect_right(self._slots, slot) - 1 :])
-
     def _record(self) -> None:
         share, streams = self._free, len(self.streams)
         if streams > 1 or self._on_busy:

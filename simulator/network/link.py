@@ -19,7 +19,6 @@ from simulator.scenario.radio import LONGEST_TRANSFER_S, Direction
 _FRESH = ticks(0.5)
 _NOTICEABLE = ticks(0.02)  # a shorter hold-up is not worth working out again with the cell to itself
 _SEVERAL = 4  # transfers. A device at its power cap fills a part of the band better than it does the whole.
-_BRIEF_S = SLOT_S / 4  # tokens that take less than this at 1 bit/s/Hz do not queue behind each other
 
 
 class Link:
@@ -35,7 +34,7 @@ class Link:
         self._transfer: tuple[Transfer, int, float] | None = None  # in a shared cell: with its start and its bytes
         self._outflow: Outflow | None = None
         self._token_bytes = 0.0
-        # Its ticks in shared cells, and those that other users cost it. Then the same in seconds, as last estimated.
+        # Time spent in shared cells, and how much of it was waiting for other users. Then both as last estimated.
         self._spent = self._crowded = 0
         self._foreseen: dict[Direction, tuple[float, float]] = {}
 
@@ -99,38 +98,23 @@ class Link:
             self._access.pace.assume(alone_tokens_per_s)
             self._outflow = Outflow(self._access, self.channel, token_bytes)
 
-    def approximate(self, origin: int, ready: Floats) -> Floats | None:
-        """The tokens' arrivals but for a constant delay and fast fading, or None if more than that may hold them up."""
-        access, zero = self._access, origin + self._access.delay
-        first, stop = (zero + round(ready.item(0))) // SLOT, (zero + round(ready.item(-1))) // SLOT + 1
-        share = self._outflow.least_share(first) if self._outflow else access.free["downlink"]
-        brief = 8 * self._token_bytes / access.radio.downlink.bandwidth_hz < _BRIEF_S * share
-        if not brief or (pauses := self.channel.pauses(first, stop)) is None:
-            return None
-        seen = ready.copy() if pauses else ready
-        for since, until in pauses:
-            resumes = until * SLOT - zero
-            seen[seen.searchsorted(since * SLOT - zero) : seen.searchsorted(resumes)] = resumes
-        return seen
-
-    def stream(self, origin: int, ready: Floats, each: bool) -> Generator[simpy.Event, Any, Delivery]:
+    def stream(self, origin: int, ready: Floats) -> Generator[simpy.Event, Any, Delivery]:
         """All the stream's tokens, which reach the cell `ready` ticks after `origin`. Returns by the last's arrival."""
         ready = ready + self._access.delay
         if not self._outflow:
-            return self._alone(origin, ready).deliver(last=True, each=each)
-        delivery = yield from self._outflow.deliver(origin, ready, each)
-        self._end_stream(origin, ready, delivery)
+            return self._alone(origin, ready)
+        delivery = yield from self._outflow.deliver(origin, ready)
+        self._end_stream(origin, ready, delivery, complete=delivery.lost is None)
         return delivery
 
-    def stream_cut_short(self, origin: int, ready: Floats, each: bool) -> Delivery:
+    def stream_cut_short(self, origin: int, ready: Floats) -> Delivery:
         """The tokens of a stream that ends here, unfinished."""
         ready = ready + self._access.delay
-        if self._outflow:
-            delivery = self._outflow.cut_short(origin, ready, each)
-            self._end_stream(origin, ready, delivery)
-        else:
-            delivery = self._alone(origin, ready).deliver(last=False, each=each)
-        return delivery._replace(lost=None)  # what it says of a link that died must not depend on `each`
+        if not self._outflow:
+            return Delivery(self._alone(origin, ready).times)
+        delivery = self._outflow.cut_short(origin, ready)
+        self._end_stream(origin, ready, delivery, complete=False)
+        return Delivery(delivery.times)
 
     def close(self) -> None:
         """The request has ended, and takes nothing more from its cell."""
@@ -142,9 +126,9 @@ class Link:
             self._access.cell(self.channel, transfer.direction, transfer.time).abandon(transfer)
             self._end_transfer(failed=False)
 
-    def _alone(self, origin: int, ready: Floats) -> Stream:
+    def _alone(self, origin: int, ready: Floats) -> Delivery:
         access = self._access
-        return Stream(self.channel, origin, ready, self._token_bytes, access.free["downlink"], access.timeout)
+        return Stream(self.channel, origin, ready, self._token_bytes, access.free["downlink"], access.timeout).deliver()
 
     def _end_transfer(self, failed: bool) -> None:
         if not self._transfer:
@@ -160,11 +144,11 @@ class Link:
             end, arrived = send(self.channel, direction, sent_bytes, max(since, start), access.timeout, free)
             self._crowded += max(now - end, 0) * arrived
 
-    def _end_stream(self, origin: int, ready: Floats, delivery: Delivery) -> None:
-        self._spent += (spent := _held(origin, ready, delivery))
+    def _end_stream(self, origin: int, ready: Floats, delivery: Delivery, complete: bool) -> None:
+        self._spent += (spent := _on_air(ready, delivery, complete))
         if spent > _NOTICEABLE:
-            alone = self._alone(origin, ready).deliver(last=delivery.last is not None, each=False)
-            self._crowded += max(spent - _held(origin, ready, alone), 0)
+            alone = self._alone(origin, ready if complete else ready[:1])
+            self._crowded += max(spent - _on_air(ready, alone, complete and alone.lost is None), 0)
 
     def _known(self, direction: Direction) -> tuple[int, Cell | None, dict[int, float]]:
         access, known = self._access, self._estimates.get(direction)
@@ -176,10 +160,11 @@ class Link:
         return known
 
 
-def _held(origin: int, ready: Floats, delivery: Delivery) -> int:
-    """The longer of the first and the last token's times on the air."""
-    first = 0 if delivery.first is None else delivery.first - origin - round(ready.item(0))
-    return max(first, 0 if delivery.last is None else delivery.last - origin - round(ready.item(-1)))
+def _on_air(ready: Floats, delivery: Delivery, complete: bool) -> int:
+    """The first token's time on the air or, if it is longer and the stream is `complete`, the last's."""
+    if not len(times := delivery.times):
+        return 0
+    return round(max(times.item(0) - ready.item(0), times.item(-1) - ready.item(-1) if complete else 0))
 
 
 def _byte_s(channel: Channel, direction: Direction, time: int) -> float:

@@ -24,64 +24,52 @@ _LATEST, _CEILING = attrgetter("share"), attrgetter("ceiling")
 class Outflow:
     """Times in `ready` are those at which tokens could first be sent, in ticks after `origin`."""
 
-    __slots__ = ("_access", "_backlogged", "_channel", "_load", "_loads", "_moved", "_token_bytes", "opened")
+    __slots__ = ("_access", "_backlogged", "_channel", "_load", "_moved", "_token_bytes", "opened")
 
     def __init__(self, access: Access, channel: Channel, token_bytes: float) -> None:
         self._access, self._channel, self._token_bytes = access, channel, token_bytes
         self.opened, self._backlogged = int(access.env.now), False
         self._load: StreamLoad | None = None  # that it is part of, until it is closed
-        self._loads: set[StreamLoad] = set()  # all that it has been part of
         self._moved: simpy.Event | None = None  # wakes a backlog that must now watch another cell
         self._follow()
 
-    def least_share(self, since_slot: int) -> float:
-        return min([load.least_since(since_slot) for load in self._loads])
-
-    def deliver(self, origin: int, ready: Floats, each: bool) -> Generator[simpy.Event, Any, Delivery]:
+    def deliver(self, origin: int, ready: Floats) -> Generator[simpy.Event, Any, Delivery]:
         """All its tokens. Past the cells' history it assumes the best, and looks again just before that end."""
         env = self._access.env
         self._access.pace.learn(len(ready), (env.now - self.opened) / SECOND)
-        final, first, settled = origin + round(ready.item(-1)), None, [ready[:0]]
+        final, settled = origin + round(ready.item(-1)), []
         while True:
-            tokens, known = self._tokens(origin, ready, _CEILING), (int(env.now) // SLOT + LAG_SLOTS) * SLOT
-            delivery = tokens.deliver(last=True, each=each)
-            end = delivery.last or delivery.lost or 0
-            if end <= known or not self._load:
+            delivery, known = self._deliver(origin, ready, _CEILING), (int(env.now) // SLOT + LAG_SLOTS) * SLOT
+            if (end := delivery.end(origin)) <= known or not self._load:
                 break
             revised = self._load.revised()  # first, since declaring a backlog may itself move the ceiling
             if end > final + LAG_SLOTS * SLOT:
                 self._backlogged = True
                 self._load.enter(self, inf)
-                seen = (delivery if each else tokens.deliver(last=True, each=True)).each
-                assert seen is not None
-                if done := int(seen[: len(ready) - 1].searchsorted(known - origin)):
-                    first = delivery.first if first is None else first
-                    settled.append(seen[:done])
-                    ready = np.maximum(ready[done:], seen[done - 1])
+                if done := int(delivery.times[: len(ready) - 1].searchsorted(known - origin)):
+                    settled.append(delivery.times[:done])
+                    ready = np.maximum(ready[done:], delivery.times[done - 1])
             if env.now > final + LONGEST:
-                delivery = Delivery(lost=int(env.now), each=ready[:0])
+                delivery = Delivery(ready[:0], int(env.now))
                 break
             self._moved = env.event()
             yield env.any_of([env.timeout(end - env.now - LAG_SLOTS // 2 * SLOT), revised, self._moved])
-        if first is None:
-            return delivery
-        seen = np.concatenate([*settled, delivery.each]) if each and delivery.each is not None else None
-        return delivery._replace(first=first, each=seen)
+        return Delivery(np.concatenate([*settled, delivery.times]), delivery.lost) if settled else delivery
 
-    def cut_short(self, origin: int, ready: Floats, each: bool) -> Delivery:
+    def cut_short(self, origin: int, ready: Floats) -> Delivery:
         """It ends here, unfinished. The tokens still to be sent meet the cell as it is now."""
         self._access.pace.learn(len(ready), (self._access.env.now - self.opened) / SECOND)
-        return self._tokens(origin, ready, _LATEST).deliver(last=False, each=each)
+        return self._deliver(origin, ready, _LATEST)
 
     def close(self) -> None:
         if load := self._load:
             self._load = None
             load.leave(self)
 
-    def _tokens(self, origin: int, ready: Floats, assumed: Callable[[StreamLoad], float]) -> Stream:
+    def _deliver(self, origin: int, ready: Floats, assumed: Callable[[StreamLoad], float]) -> Delivery:
         access = self._access
         channel = SharedDownlink(self._channel, access.stream_load, int(access.env.now) // SLOT + LAG_SLOTS, assumed)
-        return Stream(channel, origin, ready, self._token_bytes, 1.0, access.timeout)
+        return Stream(channel, origin, ready, self._token_bytes, 1.0, access.timeout).deliver()
 
     def _follow(self, woken: simpy.Event | None = None) -> None:
         """Puts its load on the cell that serves its user, and comes back when that may have changed."""
@@ -98,7 +86,6 @@ class Outflow:
                 moved.succeed()
         if before is not load or access.coupling:
             self._load, slot_bytes = load, 0 if self._backlogged else self._channel.expected("downlink", slot)
-            self._loads.add(load)
             load.enter(self, self._token_bytes * SLOT_S / slot_bytes if slot_bytes else inf)
         if until < NEVER or access.coupling:
             watch = max((now - self.opened) // SLOT // 2, _WATCH_COUPLED_SLOTS if access.coupling else _WATCH_SLOTS)

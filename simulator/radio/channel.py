@@ -98,13 +98,6 @@ class Channel(ABC):
         (_, cell), *later = self.cells(slot, slot + _SERVING_SLOTS)
         return cell, later[0][0] if later else slot + _SERVING_SLOTS
 
-    def pauses(self, first: int, stop: int) -> list[tuple[int, int]] | None:
-        """The spans in which handovers stop the downlink, if it is otherwise strong all through those slots.
-
-        None if anything else but brief fades may hold it up, or if the channel cannot tell.
-        """
-        return None
-
     def _blocked_db(self, first: int, count: int) -> Amounts | None:
         """The loss to blockages in each slot, or None if there is none."""
         loss_db = None

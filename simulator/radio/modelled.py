@@ -27,7 +27,6 @@ _STILL = 2**52  # the slots that a step lasts for a user who does not move
 _STIR_M_PER_S = 3 / 3.6  # assumed: things move round a user who stands still, as fast as 3GPP's slowest users do
 _SLOW_HZ = 2  # slower fades outlast a transfer, so the recent past predicts better than their mean does
 _RECENT_SLOTS = 100
-_STRONG_DB = 10  # with this much SNR, only a fade of 20 dB stops a link
 _LEGS_KEPT = 3
 _LEGS_TOGETHER = 64  # more would take much memory where many cells are heard
 _NEAR_END = 0.7  # a user who is still sending this far along a leg will probably need the next
@@ -217,23 +216,6 @@ class ModelledChannel(Channel):
     def serving(self, slot: int) -> tuple[int, int]:
         return self.cells(slot, slot + 1)[0][1], self._spell[1]
 
-    def pauses(self, first: int, stop: int) -> list[tuple[int, int]] | None:
-        model, hold, leg_slots = self._model, self._hold, self._leg_slots
-        if model.interference or (self._slow and self._pace) or self._blocked_between(first, stop):
-            return None
-        least_db, pauses = _STRONG_DB - model.budget_db["downlink"], []
-        if not self._pace:  # it stays in one fade for good
-            least_db -= 10 * log10(min(loop[self._phase >> FRACTION_BITS] for loop in model.loops))
-        for origin in range(first - (first + self._shift) % leg_slots, stop, leg_slots):
-            leg = self._leg((origin + self._shift) // leg_slots)
-            low, high = (first - origin) // hold if first > origin else 0, (stop - 1 - origin) // hold + 1
-            if leg.weakest_db < least_db and min(leg.gain_db.data[low:high]) < least_db:
-                return None
-            for step in leg.changes[1 : bisect_right(leg.changes, high - 1)]:
-                if (resumes := origin + step * hold + model.handover_slots) > max(first, origin):
-                    pauses.append((origin + max(step, 0) * hold, min(resumes, origin + leg_slots)))
-        return pauses
-
     def _plateau(self, direction: Direction, slot: int) -> _Plateau | None:
         """The one that starts at that slot, unless a blockage or a handover may be under way."""
         model, hold = self._model, self._hold
@@ -252,9 +234,6 @@ class ModelledChannel(Channel):
         if not model.interference:  # whose level in that period may not be settled yet
             self._plateaus[direction] = plateau
         return plateau
-
-    def _blocked_between(self, first: int, stop: int) -> bool:
-        return bool(self._obstacles) and any(each.first < stop and first < each.stop for each in self._obstacles)
 
     def _snr(self, direction: Direction, leg: Leg, step: int, blocked_db: float = 0.0) -> float:
         """At `power_dbm_per_hz`, and with no other cell sending."""

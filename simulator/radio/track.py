@@ -48,7 +48,6 @@ class Leg(NamedTuple):
     distance_m: Singles
     changes: list[int]  # the steps at which a cell takes over; the first is before the leg starts
     cells: list[int]  # and which cell
-    weakest_db: float  # the least of `gain_db`
     heard: Heard | None = None
 
 
@@ -101,11 +100,11 @@ class Terrain:
         by_step = links.gain_db.take(taken), links.clear.take(at_site), links.distance_m.take(at_site)
         heard = self._heard(links, taken, serving, bounds) if self._coupled else repeat(None)
         cells, legs = links.cells.tolist(), []
-        each = zip(*by_step, changes, rows, by_step[0].min(axis=1).tolist(), heard, strict=False)
-        for gain_db, clear, distance_m, steps, own, weakest_db, near in each:
+        each = zip(*by_step, changes, rows, heard, strict=False)
+        for gain_db, clear, distance_m, steps, own, near in each:
             takeovers = [step - stretch for step in steps], [cells[row] for row in own]
             # Copies, so that a leg which is kept does not keep the others.
-            legs.append(Leg(gain_db.copy(), clear.copy(), distance_m.copy(), *takeovers, weakest_db, near))
+            legs.append(Leg(gain_db.copy(), clear.copy(), distance_m.copy(), *takeovers, near))
         return legs
 
     def _links(self, area: Area, wanted: Sequence[tuple[Way, int]]) -> _Links:

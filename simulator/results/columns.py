@@ -63,6 +63,7 @@ def requests_table(
         "gpu_s": records["gpu_s"],
         "longest_gap_s": records["longest_gap_s"],
         "radio_cause": records["radio_cause"],
+        "received_s": records["received_s"],
     }
     labels = LABELS | {"class": requests.class_names, "server": _names(servers), "cell": cells}
     if "rounds" in records:

@@ -4,11 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simulator.request import OUTCOMES, Floats, Requests
+from simulator.clock import SECOND
+from simulator.request import OUTCOMES, Floats, Request, Requests
 from simulator.scenario.schema import Scenario
 
 LIMITS = ("deadline", "ttft", "tpot", "itl")
 DEADLINE, TTFT, TPOT, ITL = range(len(LIMITS))
+KEPT = -1
 ON_TIME, LATE = OUTCOMES.index("on_time"), OUTCOMES.index("late")
 _ROUNDING_S = 1e-9
 
@@ -34,24 +36,23 @@ class Limits(NamedTuple):
         return bool(np.isfinite(requests.deadline_s).any() or limited[requests.group].any())
 
 
-def breaks_limits(limits: dict[str, Any], ttft_s: float, latency_s: float, tokens: int, gap_s: float) -> bool:
-    """As `judge` finds, for one request that was answered, from the limits that a `Sender` has."""
-    tpot_s = (latency_s - ttft_s) / (tokens - 1) if tokens > 1 else 0
-    over_s = ttft_s - limits["ttft_limit_s"], tpot_s - limits["tpot_limit_s"], gap_s - limits["itl_limit_s"]
-    return bool(max(over_s) > _ROUNDING_S)
+def missed_limit(request: Request, limits: dict[str, Any], answered: int | None, first: int | None, gap: int) -> int:
+    """The first of LIMITS that a request broke, or KEPT. `limits` are its class's, as a `Sender` has them.
+
+    `answered` and `first` are when its last and its first token reached the device, and `gap` is the longest between.
+    """
+    if answered is None or first is None or answered > request.deadline:
+        return DEADLINE
+    if (first - request.arrival) / SECOND > limits["ttft_limit_s"] + _ROUNDING_S:
+        return TTFT
+    if (answered - first) / SECOND / max(request.output_tokens - 1, 1) > limits["tpot_limit_s"] + _ROUNDING_S:
+        return TPOT
+    return ITL if gap / SECOND > limits["itl_limit_s"] + _ROUNDING_S else KEPT
 
 
-def judge(limits: Limits, requests: Requests, records: dict[str, Floats]) -> dict[str, Floats]:
-    """The columns `latency_s`, `tpot_s`, `longest_gap_s` and `missed` (a code of LIMITS, or -1). Amends `outcome`."""
+def answer_times(requests: Requests, records: dict[str, Floats]) -> dict[str, Floats]:
+    """The columns `latency_s`, `tpot_s` and `longest_gap_s`, which only an answered request has."""
     latency_s = np.where(records["outcome"] <= LATE, records["elapsed_s"], np.nan)
     tpot_s = (latency_s - records["ttft_s"]) / np.where(requests.output_tokens > 1, requests.output_tokens - 1, np.nan)
     gap_s = np.maximum(records["longest_gap_s"], tpot_s, out=records["longest_gap_s"])  # NaN where that is
-    broken = [
-        records["outcome"] != ON_TIME,
-        records["ttft_s"] > limits.ttft_s[requests.group] + _ROUNDING_S,
-        tpot_s > limits.tpot_s[requests.group] + _ROUNDING_S,
-        gap_s > limits.itl_s[requests.group] + _ROUNDING_S,
-    ]
-    missed = np.select(broken, np.arange(len(LIMITS), dtype=np.int8).tolist(), -1)
-    records["outcome"][missed > DEADLINE] = LATE
-    return {"latency_s": latency_s, "tpot_s": tpot_s, "longest_gap_s": gap_s, "missed": missed}
+    return {"latency_s": latency_s, "tpot_s": tpot_s, "longest_gap_s": gap_s}

@@ -55,8 +55,7 @@ class Load:
         return idle_s
 
     def _queued_s(self, rows: Ints) -> Floats:
-        """When it reached a server that streams. About half of its time on the backhaul is on the way in."""
-        return self._requests.arrival_s[rows] + self._records["uplink_s"][rows] + self._records["backhaul_s"][rows] / 2
+        return self._requests.arrival_s[rows] + self._records["received_s"][rows]
 
     def _idle_curve(self, started: Ints) -> tuple[Floats, Floats]:
         records = self._records

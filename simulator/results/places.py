@@ -24,7 +24,7 @@ def place_tables(
         edges = np.arange(grid.steps + 1, dtype=float) * grid.step_s
         means = [gpu_means(server, events, edges) for server in servers]
         own = {name: np.array([each[name] for each in means]) for name in GPU_COLUMNS}
-        tables["servers"] = grid.table({"queue": grid.mean_open(*queued_s(requests, servers[0].streams)), **own})
+        tables["servers"] = grid.table({"queue": grid.mean_open(*queued_s(requests)), **own})
     if len(requests.labels["cell"]) > 1:
         grid = _Grid(requests, "cell", np.flatnonzero(np.bincount(requests["cell"] + 1)[1:]), window_s)
         # A static server asks for the prompt once it has admitted the request.

@@ -21,9 +21,10 @@ _TIMES = (
     "gpu_s",
     "longest_gap_s",
     "served_gap_s",
+    "received_s",
 )
 _OTHERS = (
-    "outcome", "reason", "server", "batch", "drafted", "generated_tokens", "pad_tokens", "compute_share",
+    "outcome", "reason", "missed", "server", "batch", "drafted", "generated_tokens", "pad_tokens", "compute_share",
     "link_estimate_s", "distance_m", "uplink_snr_db", "downlink_snr_db", "backhaul_estimate_s", "cell", "handovers",
     "cached_tokens", "short_of_memory", "crowded_share",
 )  # fmt: skip
@@ -45,8 +46,8 @@ class Ledger:
         self.rounds: dict[int, Rounds] = {}  # of the requests that drafted on their device
 
     def record(
-        self, service: Service, route: Route, outcome: Outcome, reason: Reason, now: int, first_seen: int | None,
-        gap: int,
+        self, service: Service, route: Route, outcome: Outcome, reason: Reason, missed: int, now: int,
+        first_seen: int | None, gap: int,
     ) -> None:  # fmt: skip
         """Ends a request. `first_seen` is when its first token reached the device, if one did; `gap` is its longest."""
         request = service.request
@@ -60,8 +61,8 @@ class Ledger:
         _ROW.pack_into(
             self._bytes, request.id * _ROW.size,
             *request.spent, now - request.arrival, nan if first_seen is None else first_seen - request.arrival,
-            service.epoch_wait, service.memory_wait, service.gpu_time, gap, service.longest_gap,
-            _OUTCOME_CODES[outcome], _REASON_CODES[reason], route.server, service.started_in, service.drafted,
+            service.epoch_wait, service.memory_wait, service.gpu_time, gap, service.longest_gap, route.received,
+            _OUTCOME_CODES[outcome], _REASON_CODES[reason], missed, route.server, service.started_in, service.drafted,
             service.committed_tokens, service.pad_tokens, service.compute_share,
             route.link_estimate_s, route.distance_m, route.uplink_snr_db, route.downlink_snr_db,
             route.backhaul_estimate_s, route.cell, route.handovers, service.cached_tokens, service.short_of_memory,
@@ -80,7 +81,8 @@ class Ledger:
             raise RuntimeError(f"request {(self._done + bytes(1)).index(0)} never ended")
         self._rows = self._rows[:sent]
         self._rows[:, : len(_TIMES)] /= SECOND
-        return dict(zip(_TIMES + _OTHERS, self._rows.T, strict=True))
+        columns = dict(zip(_TIMES + _OTHERS, self._rows.T, strict=True))
+        return columns | {"missed": columns["missed"].astype(np.int8)}
 
 
 EPOCH_COLUMNS = ("time_s", "waiting", "admitted", "ad_share", "sd_share", "memory_bytes", "kv_bytes")

@@ -18,7 +18,7 @@ from simulator.results.drafting import round_columns
 from simulator.results.energy import estimate_energy
 from simulator.results.episodes import episodes_table
 from simulator.results.hardware import hardware_notes, hardware_warnings, trust
-from simulator.results.limits import Limits, judge
+from simulator.results.limits import Limits, answer_times
 from simulator.results.measured import measured_columns, measured_error, measured_warnings
 from simulator.results.places import place_tables
 from simulator.results.records import Ledger, ServerLog
@@ -92,7 +92,7 @@ def build_result(
     if requests.session is not None:  # time alone and load are net of what a prefix cache saved
         requests = replace(requests, cached_tokens=np.maximum(requests.cached_tokens, records["cached_tokens"]))
     records |= round_columns(ledger.rounds, records["decode_s"])
-    records |= judge(limits, requests, records)
+    records |= answer_times(requests, records)
     records |= find_causes(scenario, requests, records, servers)
     table = requests_table(requests, records, servers, cell_names(network))
     table.columns.update(measured_columns(requests, scenario))

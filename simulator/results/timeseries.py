@@ -63,7 +63,7 @@ def outcome_series(requests: Table, window_s: float) -> Table:
 def timeseries_table(requests: Table, servers: Sequence[ServerLog], events: Sequence[Event], window_s: float) -> Table:
     counts = outcome_series(requests, window_s)
     edges = np.arange(len(counts) + 1, dtype=float) * window_s
-    (queue,) = mean_open(*queued_s(requests, servers[0].streams), window_s, len(counts))
+    (queue,) = mean_open(*queued_s(requests), window_s, len(counts))
     totals = dict.fromkeys(GPU_COLUMNS, np.zeros(len(counts)))
     for server in servers:
         totals = {name: totals[name] + means for name, means in gpu_means(server, events, edges).items()}
@@ -97,9 +97,9 @@ def class_miss_shares(requests: Table, window: Ints, count: int, most: int) -> d
     return columns
 
 
-def queued_s(requests: Table, uploads_first: bool) -> tuple[Floats, Floats]:
+def queued_s(requests: Table) -> tuple[Floats, Floats]:
     """When each began to wait for its prefill, and when it stopped."""
-    joined_s = requests["arrival_s"] + (requests["uplink_s"] if uploads_first else 0)
+    joined_s = requests["arrival_s"] + np.nan_to_num(requests["received_s"])
     return joined_s, joined_s + requests["queue_s"]
 
 

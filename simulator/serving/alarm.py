@@ -1,7 +1,6 @@
 """A sleep that can be cut short, and that ends after everything else in its instant."""
 
 from collections.abc import Callable
-from itertools import cycle
 
 import simpy
 from simpy.events import NORMAL, EventPriority
@@ -12,7 +11,6 @@ from simulator.clock import NEVER
 AFTER_ARRIVALS = EventPriority(2)
 AFTER_PASSES = EventPriority(3)
 AFTER_ANSWERS = EventPriority(4)
-_MOST_JUMPS = 32  # in a row, so that a run still reports its progress
 
 
 def call_at(env: simpy.Environment, time: int, call: Callable[[], None], priority: EventPriority = NORMAL) -> None:
@@ -27,24 +25,16 @@ class Alarm:
         self._priority = priority
         self._event: simpy.Event | None = None
         self.time = NEVER
-        self._may_jump = cycle(range(_MOST_JUMPS))
-
-    def jump(self, until: int) -> bool:
-        """Moves the clock to `until` if nothing else is due by then, which saves sleeping and its event."""
-        due = self._env._queue
-        if (due and due[0][0] <= until) or not next(self._may_jump):
-            return False
-        self._env._now = until
-        return True
 
     def sleep(self, until: int = NEVER) -> simpy.Event:
         self.time = until
-        event = self._event = simpy.Event(self._env)
-        if until < NEVER:
-            # As SimPy's own Timeout does, which has no choice of priority.
-            event._ok, event._value = True, None
-            self._env.schedule(event, self._priority, until - self._env._now)
+        # A timeout has no choice of priority, but it books itself through whatever it is given as its environment.
+        event = simpy.Timeout(self, until - self._env.now) if until < NEVER else self._env.event()  # type: ignore[arg-type]
+        self._event = event
         return event
+
+    def schedule(self, event: simpy.Event, _: EventPriority, delay: int) -> None:
+        self._env.schedule(event, self._priority, delay)
 
     def move(self, until: int) -> None:
         """Changes when the sleeper wakes. Does nothing if it is awake."""

@@ -8,7 +8,6 @@ import simpy
 
 from simulator.clock import NEVER, ticks
 from simulator.hardware.cost_plugin import PluggedCost
-from simulator.hardware.devices import Device
 from simulator.hardware.machine import Machine
 from simulator.policies.api.sender import Ended
 from simulator.request import Ints, Outcome, Reason, Request, Service, Verdict
@@ -27,8 +26,8 @@ class Client(Protocol):
     request: Request
 
     @property
-    def device(self) -> Device | None:
-        """What it can draft on. A client with one is a `DraftingClient`."""
+    def drafter(self) -> "DraftingDevice | None":
+        """Its device, if that can draft."""
 
     def sender(self) -> dict[str, Any]:
         """The fields of a `Sender`, but for `waited_s`."""
@@ -53,7 +52,7 @@ class Client(Protocol):
         """The server has given the request up."""
 
 
-class DraftingClient(Client, Protocol):
+class DraftingDevice(Protocol):
     def round_trip_s(self) -> float:
         """Expected, for a round's drafts and its verdict."""
 
@@ -101,7 +100,7 @@ class Server(ABC, Generic[HeldT]):
 
     @property
     def now(self) -> int:
-        return self.env._now  # type: ignore[return-value]  # `now` would cost a second call
+        return self.env.now  # type: ignore[return-value]
 
     @property
     def machine(self) -> Machine:

@@ -48,15 +48,13 @@ def test_deliveries_equal_sending_one_by_one(spells, gaps_ms, size_bytes, share,
     ready_ms, origin = np.cumsum(gaps_ms), round(origin_ms * MS)
     expected = one_by_one([rate * share for rate in pattern], ready_ms + origin_ms, size_bytes)
     stream = Stream(Scripted(pattern), origin, ready_ms * MS, size_bytes, share, TIMEOUT_MS * MS)
-    full, quick = stream.deliver(last=True, each=True), stream.deliver(last=True, each=False)
+    times, lost = stream.deliver()
 
-    assert (full.each + origin) / MS == pytest.approx(expected, abs=0.01)
-    assert quick[:3] == full[:3]
+    assert (times + origin) / MS == pytest.approx(expected, abs=0.01)
     if len(expected) == len(ready_ms):
-        assert [quick.first / MS, quick.last / MS] == pytest.approx([expected[0], expected[-1]], abs=0.01)
+        assert lost is None
     else:
-        assert quick.last is None
-        assert quick.lost / MS >= origin_ms + ready_ms[len(expected)] + TIMEOUT_MS - 0.01
+        assert lost / MS >= origin_ms + ready_ms[len(expected)] + TIMEOUT_MS - 0.01
 
 
 def test_over_a_fading_channel_the_last_token_waits_for_those_before_it():
@@ -64,5 +62,5 @@ def test_over_a_fading_channel_the_last_token_waits_for_those_before_it():
     for channel in channels(60, {"radius_m": 150}):
         ready_ms, size_bytes = rng.choice([0, 0.37, 2.1, 17.03], 6).cumsum(), rng.choice([4, 500])
         expected = one_by_one(channel.capacity("downlink", 0, 5000).tolist(), ready_ms, size_bytes)
-        last = Stream(channel, 0, ready_ms * MS, size_bytes, 1, TIMEOUT_MS * MS).deliver(last=True, each=False).last
+        last = Stream(channel, 0, ready_ms * MS, size_bytes, 1, TIMEOUT_MS * MS).deliver().end(0)
         assert last / MS == pytest.approx(expected[5], abs=0.01)

@@ -1,10 +1,7 @@
 """Sequences whose drafts come from their device. Between rounds each holds its KV, and sits passes out."""
 
-from typing import cast
-
 from simulator.request import Verdict
 from simulator.serving.acceptance import Acceptance
-from simulator.serving.base import DraftingClient
 from simulator.serving.continuous.decoding import decode
 from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.sequence import AWAY, Chunk, Sequence
@@ -20,7 +17,7 @@ class DeviceRounds:
 
     def choose_mode(self, sequence: Sequence) -> None:
         """When it first starts. It keeps the mode from then on."""
-        sequence.on_device = sequence.client.device is not None and self._depth(sequence) > 0
+        sequence.on_device = sequence.client.drafter is not None and self._depth(sequence) > 0
         if sequence.on_device:
             sequence.wanted, sequence.draft_runs = 0, self._acceptance.runs(sequence.request)
         else:
@@ -66,7 +63,8 @@ class DeviceRounds:
         self._answered[sequence] = now
         self._kv.reserve(sequence, self._kv.bytes_for(sequence.prompt_tokens, False, drafts))
         verdict = Verdict(tokens, drafts, refused, next_matches, pass_time)
-        cast(DraftingClient, sequence.client).verdict(sequence, verdict)
+        assert sequence.client.drafter
+        sequence.client.drafter.verdict(sequence, verdict)
 
     def remove(self, sequence: Sequence) -> None:
         self.ready.pop(sequence, None)

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from itertools import filterfalse
 from math import inf
-from typing import Any, cast
+from typing import Any
 
 from simulator.clock import NEVER, SECOND, ticks
 from simulator.hardware.machine import Machine
 from simulator.policies.api.sender import Ended
 from simulator.policies.api.view import Job, View
 from simulator.scenario.server import ServerSettings
-from simulator.serving.base import DraftingClient
 from simulator.serving.continuous.scheduler import Scheduler
 from simulator.serving.continuous.sequence import DECODING, GONE, PREFILLING, WAITING, Sequence
 
@@ -128,7 +127,7 @@ class Observer:
             sequence.predicted_tokens = max(min(tokens, self._scheduler.kv.longest_tokens - request.input_tokens), 1)
         if known.link_until <= now:
             known.link_until = now + _LINK_FRESH + self.stale
-            if sequence.client.device:
-                known.sender["round_trip_s"] = cast(DraftingClient, sequence.client).round_trip_s()
+            if drafter := sequence.client.drafter:
+                known.sender["round_trip_s"] = drafter.round_trip_s()
             known.lag_s, known.download_s = sequence.client.estimate(max(sequence.predicted_tokens, generated + 1))
         return known

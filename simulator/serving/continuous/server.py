@@ -79,13 +79,12 @@ class ContinuousServer(Server[Sequence]):
                 fixed = 0
                 continue
 
-            if not alarm.jump(run.end):
-                self._run = run
-                yield alarm.sleep(run.end)
-                run, self._run = self._run, None
-                if not run:  # lost to an outage
-                    now = self.now
-                    continue
+            self._run = run
+            yield alarm.sleep(run.end)
+            run, self._run = self._run, None
+            if not run:  # lost to an outage
+                now = self.now
+                continue
 
             now, fixed = run.end, fixed + run.count * run.fixed
             for sequence in scheduler.apply(run):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import simulator
-from simulator.client.drafting import DraftingJourney
+from simulator.client.drafting import Drafter
 from simulator.serving.continuous.scheduler import Scheduler
 from simulator.serving.continuous.sequence import AWAY, DECODING
 from tests.builders import reacting, replay, scenario, toy_server
@@ -85,7 +85,7 @@ def blocks_of(sequence, tokens):
 @contextmanager
 def memory_audited():
     """10. Before every pass, counts the blocks one by one, and compares the scheduler's account with that."""
-    schedule, verdict, drafts_asked = Scheduler.schedule, DraftingJourney.verdict, {}
+    schedule, verdict, drafts_asked = Scheduler.schedule, Drafter.verdict, {}
 
     def noted(self, sequence, answer):
         drafts_asked[sequence] = answer.drafts
@@ -119,7 +119,7 @@ def memory_audited():
         assert 0 <= kept_bytes <= room_bytes - held_bytes + 1
         return run
 
-    with patch.object(Scheduler, "schedule", audited), patch.object(DraftingJourney, "verdict", noted):
+    with patch.object(Scheduler, "schedule", audited), patch.object(Drafter, "verdict", noted):
         yield
 
 
