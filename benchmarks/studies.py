@@ -19,7 +19,7 @@ def measure() -> Iterator[Figure]:
             "--policies=fcfs-ad,fcfs-sd", "--seeds=1", "--jobs=1", "--out", scratch,
         )  # fmt: skip
         first, again = command(*line), command(*line)
-        yield Figure("a sweep of 1,000 tiny runs, with its report", first.units, "units")
+        yield Figure("a sweep of 1,000 tiny runs, with its report", first.units, "units", 18)
         yield Figure("its memory", first.megabytes, "MB")
         yield Figure("its report", Path(scratch, "report.html").stat().st_size / 1e6, "MB", 3)
         yield Figure("the same again, with every run reused", again.units, "units")

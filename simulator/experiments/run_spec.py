@@ -1,6 +1,5 @@
 """One run of a study: all that decides it, and what comes back."""
 
-import copy
 import hashlib
 import io
 import json
@@ -26,6 +25,7 @@ from simulator.plugins import CodeRecord
 from simulator.report.output import save
 from simulator.results.result import Result
 from simulator.scenario.files import path_slots, sha256
+from simulator.scenario.loading import as_data
 from simulator.scenario.schema import Scenario
 from simulator.validation import validate
 from simulator.version import VERSION
@@ -45,7 +45,7 @@ def package_digest() -> str:
 
 @dataclass(frozen=True)
 class RunSpec:
-    data: dict[str, Any]  # the scenario
+    scenario: Scenario
     seed: int
     label: str  # the policy's name in the results
     plugins: PackedPlugins
@@ -66,7 +66,7 @@ class RunSpec:
         """Equal for two specs only if they give the same results, while the modules that the run imports stay."""
         versions, code = (self.package, np.__version__, sys.version_info[:2]), (self.plugins.names, self.plugins.digest)
         speed = self.speed if "requests" in self.plugins.record else 1
-        parts = self.data, self.seed, self.label, code, speed, sorted(self.files.items()), versions
+        parts = as_data(self.scenario), self.seed, self.label, code, speed, sorted(self.files.items()), versions
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
 
@@ -146,13 +146,15 @@ def _run(spec: RunSpec) -> Result:
             f"the study has balance-sim {spec.package} and its worker has {package_digest()}. "
             "Install the same on both, and restart whichever began before the change."
         )
-    data = (copy.deepcopy(spec.data) if spec.moved else spec.data) | {"seed": spec.seed}
-    for _, table, name in path_slots(data) if spec.moved else ():
-        table[name] = spec.moved.get(table[name], table[name])
+    scenario = spec.scenario.model_copy(update={"seed": spec.seed})
+    if spec.moved:
+        for _, table, name in path_slots(data := as_data(scenario)):
+            table[name] = spec.moved.get(table[name], table[name])
+        scenario = validate(Scenario, data, "scenario").coming_from(scenario.origin)
     plugins = spec.plugins.unpack(spec.moved)
     if "requests" in plugins and spec.speed != 1:
         plugins["requests"]["arrival_s"] = plugins["requests"]["arrival_s"].astype(float) / spec.speed
-    return simulation.run(validate(Scenario, data, "scenario"), **plugins)
+    return simulation.run(scenario, **plugins)
 
 
 def _check_files(spec: RunSpec, imported: dict[str, str]) -> None:

@@ -23,7 +23,7 @@ class TextTable(NamedTuple):
         return f"{rest:,} more {'row is' if rest == 1 else 'rows are'} in {self.source}." if rest > 0 else ""
 
 
-class Section(NamedTuple):
+class DocSection(NamedTuple):
     """One with no rows, no text and no picture is left out."""
 
     heading: str = ""
@@ -37,6 +37,6 @@ class Section(NamedTuple):
 class Document(NamedTuple):
     title: str
     finding: str
-    chapters: dict[str, list[Section]]  # the first says what was run
+    chapters: dict[str, list[DocSection]]  # the first says what was run
     warnings: Sequence[str]
     notes: Sequence[str]

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from unicodedata import east_asian_width
 
-from simulator.report.document import Document, Section, TextTable
+from simulator.report.document import DocSection, Document, TextTable
 
 _LETTERS = 120
 _NUMBER = re.compile(r"[-+<>≥]?\s?\d.{0,28}|-?")
@@ -29,7 +29,7 @@ def width(text: str) -> int:
     return len(text) + sum(east_asian_width(letter) in "WF" for letter in text)
 
 
-def _section(section: Section) -> str:
+def _section(section: DocSection) -> str:
     table, heading = section.table, section.heading
     lines = [f"{'  ' * bool(heading)}{text}" for text in (table.left_out, *section.text) if text]
     if not table.rows:

@@ -16,7 +16,10 @@ def spread(values: Floats, percentiles: Sequence[int] = (50, 90, 99)) -> dict[st
     names = ["mean", *(f"p{percentile}" for percentile in percentiles)]
     if not len(values):
         return dict.fromkeys(names)
-    return dict(zip(names, [float(values.mean()), *np.percentile(values, percentiles).tolist()], strict=True))
+    # As np.percentile, whose fixed cost is a tenth of a small run.
+    ranks = np.multiply(percentiles, (len(values) - 1) / 100)
+    found = np.interp(ranks, np.arange(len(values)), np.sort(values))
+    return dict(zip(names, [float(values.mean()), *found.tolist()], strict=True))
 
 
 def by_class(table: Table, on_time: Bools, judged: bool, span_s: float) -> dict[str, dict[str, Any]]:

@@ -68,16 +68,13 @@ def timeseries_table(requests: Table, servers: Sequence[ServerLog], events: Sequ
     for server in servers:
         totals = {name: totals[name] + means for name, means in gpu_means(server, events, edges).items()}
     gpus = {name: total / len(servers) if name.endswith("_share") else total for name, total in totals.items()}
-    later = {"miss_drafting": counts.columns.pop("miss_drafting")}  # it follows the columns of the first release
-    columns = counts.columns | {"queue": queue} | {name: gpus.pop(name) for name in GPU_COLUMNS[:3]}
+    columns = counts.columns | {"queue": queue} | gpus
 
     window, snr_db = window_numbers(requests, window_s), requests["uplink_snr_db"]
     heard = np.isfinite(snr_db)
     columns["uplink_snr_db"] = share(*(np.bincount(window[heard], w, len(counts)) for w in (snr_db[heard], None)))
     columns |= class_miss_shares(requests, window, len(counts), MAX_CLASS_COLUMNS)
-    return Table(
-        columns | gpus | later | {"retries": np.bincount(window[requests["attempt"] > 0], minlength=len(counts))}
-    )
+    return Table(columns | {"retries": np.bincount(window[requests["attempt"] > 0], minlength=len(counts))})
 
 
 def largest_classes(requests: Table, most: int) -> dict[str, int]:

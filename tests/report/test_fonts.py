@@ -7,7 +7,7 @@ from matplotlib import font_manager
 
 import simulator
 from simulator.report import fonts
-from simulator.report.document import Document, Section, TextTable
+from simulator.report.document import DocSection, Document, TextTable
 from simulator.report.terminal import as_text
 from tests.experiments.lab import small
 
@@ -49,4 +49,4 @@ def test_a_name_gets_an_installed_font_or_else_one_note(tmp_path, monkeypatch, c
 
 def test_wide_letters_keep_a_terminals_columns_in_line():
     table = TextTable(["class", "n"], [["会話", "1"], ["chat", "2"]])
-    assert as_text(Document("", "", {"": [Section(table=table)]}, [], [])) == "class  n\n会話   1\nchat   2"
+    assert as_text(Document("", "", {"": [DocSection(table=table)]}, [], [])) == "class  n\n会話   1\nchat   2"

@@ -14,7 +14,7 @@ from matplotlib.colors import to_hex
 from scipy import stats
 
 import simulator
-from simulator.report.document import Document, Section, TextTable
+from simulator.report.document import DocSection, Document, TextTable
 from simulator.report.study.layout import policy_styles, value_names
 from simulator.report.study.plots import plot_causes, plot_misses
 from simulator.report.study.stored import PLOT_FILES, save_study_report
@@ -95,7 +95,7 @@ def test_files_go_by_as_much_of_their_paths_as_tells_them_apart():
 def test_a_wide_table_is_split_for_the_terminal_and_loses_no_column():
     names = [f"policy-{number}" * 3 for number in range(9)]
     table = TextTable(["key", *names], [["7", *map(str, range(9))]])
-    lines = as_text(Document("", "", {"": [Section(table=table)]}, [], [])).splitlines()
+    lines = as_text(Document("", "", {"": [DocSection(table=table)]}, [], [])).splitlines()
     assert max(map(len, lines)) <= 120
     assert [word for line in lines if line.startswith("key") for word in line.split()[1:]] == names
 
@@ -155,6 +155,16 @@ def test_a_search_saved_in_format_1_is_drawn_from_its_folder_alone(tmp_path):
 def test_report_draws_a_saved_study_again(cli):
     assert cli("report", SAVED / "sweep", "--out", "out").out.startswith("edf-sd has the most requests on time at 2")
     assert {"On time (%)", f"{RATE} (1/s)", "edf-sd"} <= drawn_text(Path("out/report.html").read_text("utf-8"))
+
+
+@pytest.mark.parametrize(("name", "then"), json.loads((SAVED / "as-released.json").read_text("utf-8")).items())
+def test_a_study_that_a_release_saved_opens_whole(cli, name, then):
+    """Those named first-* were saved by b300cb5, and later-* by 53938f0. `then` is from the page that it drew."""
+    assert cli("report", SAVED / name, "--out", "out").out.startswith(f"{then['finding']}\n")
+    page = Path("out/report.html").read_text(encoding="utf-8")
+    assert page.count("<img") == then["pictures"]
+    assert (">failed<" in page, "It recovers from" in page) == (name == "first-compare", name == "later-capacity")
+    assert simulator.load(SAVED / name / "scenario.toml").workload.classes[0].deadline_s == 1.5
 
 
 def test_a_study_is_saved_with_its_format(tmp_path):

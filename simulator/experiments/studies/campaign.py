@@ -21,7 +21,7 @@ from simulator.report.study.stored import PLOT_FILES, draw_study
 from simulator.report.terminal import as_text
 from simulator.results.csvfile import write_csv
 from simulator.results.folder import MANIFEST, check_folder, check_inputs, check_kind, kept_runs, locked, writing
-from simulator.scenario.loading import as_data, as_toml
+from simulator.scenario.loading import as_toml
 from simulator.scenario.schema import Scenario
 
 Folder = str | os.PathLike[str] | None
@@ -73,9 +73,8 @@ class Campaign:
         """For each case, a run on each of `seeds`, which are by default the grid's."""
         seeds = seeds or self.grid.seeds
         planned = [
-            (case, RunSpec(data, seed, case.label, case.plugins, case.hashes, self._keep, case.speed))
+            (case, RunSpec(case.scenario, seed, case.label, case.plugins, case.hashes, self._keep, case.speed))
             for case in cases
-            for data in [as_data(case.scenario)]
             for seed in seeds
         ]
         outputs = iter(self.runner.run([spec for case, spec in planned if not case.too_small], check))

@@ -3,7 +3,7 @@
 from math import isnan
 from typing import Any
 
-from simulator.report.document import Document, Section, TextTable
+from simulator.report.document import DocSection, Document, TextTable
 from simulator.report.events import MOST_EVENTS, event_name, event_time, events_of, origin_text, plugin_rows, span_s
 from simulator.report.run import findings
 from simulator.report.run.findings import TIMES
@@ -65,23 +65,23 @@ def run_document(result: Result) -> Document:
         "What was run": _what_was_run(result),
         "What happened": _what_happened(result) if summary["requests"] or summary["warmup_requests"] else [],
         "Where": [
-            Section(text=where_sentences(result), page_only=True),
+            DocSection(text=where_sentences(result), page_only=True),
             _places(result, "server"),
-            Section("Each server over time", picture="server-load", caption=_SERVERS),
+            DocSection("Each server over time", picture="server-load", caption=_SERVERS),
             _places(result, "cell"),
-            Section("Each cell over time", picture="cells", caption=_CELLS),
-            Section("The map", picture="network", caption=[_MAP]),
-            Section("The signal", picture="sinr", caption=[_SIGNAL]),
+            DocSection("Each cell over time", picture="cells", caption=_CELLS),
+            DocSection("The map", picture="network", caption=[_MAP]),
+            DocSection("The signal", picture="sinr", caption=[_SIGNAL]),
         ],
         "Why": _why(result),
         "What to change": [_remedies(result)] if summary["requests"] else [],
-        "The numbers": [Section(text=[f"They are in the folder of the run: {files}."], page_only=True)],
+        "The numbers": [DocSection(text=[f"They are in the folder of the run: {files}."], page_only=True)],
     }
     title = f"balance-sim: {', '.join(filter(None, [origin.name, summary['assumed']['policy']]))}"
     return Document(title, findings.finding(result), chapters, summary["warnings"], summary["notes"])
 
 
-def _what_was_run(result: Result) -> list[Section]:
+def _what_was_run(result: Result) -> list[DocSection]:
     origin, summary = result.scenario.origin, result.summary
     facts = {"scenario": origin_text(origin.name, origin.changes), "load": findings.load_text(result)}
     if summary["warmup_requests"]:
@@ -95,16 +95,16 @@ def _what_was_run(result: Result) -> list[Section]:
         for place, event in enumerate(sorted(events_of(result.scenario), key=span_s))
     ]
     return [
-        Section(
+        DocSection(
             "Assumed",
             TextTable((), [*assumed, *plugin_rows(summary)]),
             caption=["This is a simulation of serving a language model."],
         ),
-        Section("Events", TextTable(["", "When", "Meanwhile"], events, 3, "scenario.toml", MOST_EVENTS)),
+        DocSection("Events", TextTable(["", "When", "Meanwhile"], events, 3, "scenario.toml", MOST_EVENTS)),
     ]
 
 
-def _what_happened(result: Result) -> list[Section]:
+def _what_happened(result: Result) -> list[DocSection]:
     summary, panels = result.summary, findings.useful_panels(result)
     retries = result.tables["timeseries"].columns.get("retries")
     over_time = [
@@ -127,34 +127,34 @@ def _what_happened(result: Result) -> list[Section]:
     ]  # fmt: skip
     return [
         _outcomes(summary),
-        Section("Over time", picture="outcomes", caption=over_time),
+        DocSection("Over time", picture="outcomes", caption=over_time),
         _episodes(result),
-        Section(
+        DocSection(
             "Finished requests only",
             TextTable(["", *summary["latency_s"]], times),
             [findings.times_note(summary)] * bool(times),
             caption=["Turning slow requests away makes these look better."],
         ),
-        Section("Time to spare", picture="slack", caption=[_SLACK]),
-        Section(
+        DocSection("Time to spare", picture="slack", caption=[_SLACK]),
+        DocSection(
             "Against the trace",
             TextTable(["", "Measured mean", "Simulated mean", "Error of the mean", "Median error a request"], errors),
         ),
-        Section("Measured and simulated", picture="measured", caption=[_MEASURED]),
+        DocSection("Measured and simulated", picture="measured", caption=[_MEASURED]),
         _classes(summary),
         _sizes(summary),
-        Section(text=[findings.energy_sentence(summary)]),
+        DocSection(text=[findings.energy_sentence(summary)]),
     ]
 
 
-def _outcomes(summary: dict[str, Any]) -> Section:
+def _outcomes(summary: dict[str, Any]) -> DocSection:
     names = _OUTCOMES | {"on_time": "finished" if summary["on_time_share"] is None else "on time"}
     rows = [[names[name], f"{n:,}", percent(n / summary["requests"])] for name, n in summary["outcomes"].items() if n]
     heading = f"{count(summary['requests'], 'request')} in {summary['span_s']:,.1f} s"
-    return Section(heading, TextTable(["", "Requests", "Of all"], rows), findings.work_sentences(summary))
+    return DocSection(heading, TextTable(["", "Requests", "Of all"], rows), findings.work_sentences(summary))
 
 
-def _episodes(result: Result) -> Section:
+def _episodes(result: Result) -> DocSection:
     episodes, summary = findings.longest_episodes(result, _MOST_EPISODES), result.summary
     triggered = any(episode.get("trigger") for episode in episodes)
     rows = []
@@ -177,10 +177,10 @@ def _episodes(result: Result) -> Section:
         "back to what the system bore before." * bool(summary["episodes"].get("self_sustaining")),
     ]
     table = TextTable(header + ["Trigger", "Outlasted it by (s)"] * triggered, rows)
-    return Section("Episodes", table, caption=caption, page_only=True)
+    return DocSection("Episodes", table, caption=caption, page_only=True)
 
 
-def _classes(summary: dict[str, Any]) -> Section:
+def _classes(summary: dict[str, Any]) -> DocSection:
     classes = [item for item in summary["by_class"].items() if item[1]["requests"]]
     if len(classes) > _MOST_CLASSES:
         classes.sort(key=lambda item: -item[1]["requests"])
@@ -192,12 +192,12 @@ def _classes(summary: dict[str, Any]) -> Section:
     ]
     header = ["", "Requests", "On time", "Goodput (1/s)"]
     header += [f"{TIMES[key].capitalize()} {which} (s)" for key, which in times]
-    return Section("By class", TextTable(header, rows, 1, "summary.json", _MOST_CLASSES), page_only=len(rows) < 2)
+    return DocSection("By class", TextTable(header, rows, 1, "summary.json", _MOST_CLASSES), page_only=len(rows) < 2)
 
 
-def _sizes(summary: dict[str, Any]) -> Section:
+def _sizes(summary: dict[str, Any]) -> DocSection:
     if summary["on_time_share"] is None:
-        return Section()
+        return DocSection()
     rows = [
         [name.replace("_", " "), *(f"{between(q['low'], q['high'])}: {percent(q['on_time_share'])}" for q in quarters)]
         + [""] * (4 - len(quarters))
@@ -208,10 +208,10 @@ def _sizes(summary: dict[str, Any]) -> Section:
         f"The worst-served of {users['users']:,} users had {percent(users['worst_user_on_time_share'])} on time. "
         f"Jain's index was {users['jain_index']:.3f}, where 1 is even."
     )
-    return Section("On time by size, in quarters", TextTable((), rows), [fairness * (users["users"] > 1)])
+    return DocSection("On time by size, in quarters", TextTable((), rows), [fairness * (users["users"] > 1)])
 
 
-def _places(result: Result, kind: str) -> Section:
+def _places(result: Result, kind: str) -> DocSection:
     servers, header = result.summary["servers"], ["", "Requests", "Misses", "Missed", "Main cause"]
     rows = [
         [place.name, number(place.requests), number(place.misses), percent(place.miss_share), place.cause]
@@ -220,10 +220,10 @@ def _places(result: Result, kind: str) -> Section:
     ]
     source = f"{kind}s.csv" if f"{kind}s" in result.tables else "requests.csv"
     table = TextTable(header + ["Computing", "GPU"] * (kind == "server"), rows, 1, source, MOST_PLACES)
-    return Section(f"{kind.capitalize()}s, worst first", table)
+    return DocSection(f"{kind.capitalize()}s, worst first", table)
 
 
-def _why(result: Result) -> list[Section]:
+def _why(result: Result) -> list[DocSection]:
     summary, servers = result.summary, list(result.summary["servers"])
     causes = [
         [name, number(size), percent(size / summary["requests"]), meaning(result, name)]
@@ -241,26 +241,30 @@ def _why(result: Result) -> list[Section]:
         * ("channel" in findings.useful_panels(result)),
     ]
     return [
-        Section(
+        DocSection(
             "Misses by cause",
             TextTable(["", "Misses", "Of all", "Meaning"], causes),
             caption=["Each miss is put down to whatever cost it the most time."],
         ),
-        Section("What ran short", picture="resources", caption=resources),
-        Section("Each server's GPU", picture="server-use", caption=[_GPUS]),
-        Section("Where the time went", picture="stages", caption=[*_STAGES, _ROUNDS * ("device_drafting" in summary)]),
+        DocSection("What ran short", picture="resources", caption=resources),
+        DocSection("Each server's GPU", picture="server-use", caption=[_GPUS]),
+        DocSection(
+            "Where the time went", picture="stages", caption=[*_STAGES, _ROUNDS * ("device_drafting" in summary)]
+        ),
     ]
 
 
-def _remedies(result: Result) -> Section:
+def _remedies(result: Result) -> DocSection:
     causes = findings.ranked_causes(result.summary)
     rows = [[name, f"request {findings.example(result, name)}", remedy(result, name)] for name in causes]
     if not rows:
-        more = "balance-sim capacity DIR/scenario.toml finds how much more load it can bear. DIR is this run's folder."
-        return Section(text=["Nothing: no request missed.", more], page_only=True)
+        more = (
+            "To find how much more it can bear, with DIR for this run's folder: balance-sim capacity DIR/scenario.toml"
+        )
+        return DocSection(text=["Nothing: no request missed.", more], page_only=True)
     caption = (
-        "These follow from the causes, and have not been tried. With DIR for this run's folder:",
-        "balance-sim advise DIR/scenario.toml tries remedies, and ranks them by their gain.",
-        "balance-sim explain DIR ID tells one request's story.",
+        "These follow from the causes, and have not been tried. DIR is this run's folder.",
+        "To try remedies, and rank them by their gain: balance-sim advise DIR/scenario.toml",
+        "For one request's story: balance-sim explain DIR ID",
     )
-    return Section("Remedies by cause", TextTable(["", "Example", "Try"], rows), caption=caption)
+    return DocSection("Remedies by cause", TextTable(["", "Example", "Try"], rows), caption=caption)

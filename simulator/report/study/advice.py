@@ -1,6 +1,6 @@
 """Advice, in sentences and tables."""
 
-from simulator.report.document import Section, TextTable
+from simulator.report.document import DocSection, TextTable
 from simulator.report.study.words import Summary, joined, show_difference, show_settings
 from simulator.report.words import CAUSE_WORDS, count, percent
 
@@ -42,7 +42,7 @@ def finding(summary: Summary) -> str:
     return f"{text}. No free change helps."
 
 
-def sections(summary: Summary) -> list[Section]:
+def sections(summary: Summary) -> list[DocSection]:
     if (leading := summary["leading_cause"]) is None:
         return []
     causes = sorted(((share, name) for name, share in summary["causes"].items() if name in CAUSE_WORDS), reverse=True)
@@ -54,14 +54,14 @@ def sections(summary: Summary) -> list[Section]:
         for each in summary["rejected"]
     ]
     return [
-        Section(text=[why]),
-        Section("What to change", picture="gains" * bool(summary["remedies"]), caption=[caption]),
+        DocSection(text=[why]),
+        DocSection("What to change", picture="gains" * bool(summary["remedies"]), caption=[caption]),
         *(_remedy(place, remedy) for place, remedy in enumerate(summary["remedies"], 1)),
-        Section("Also tried", TextTable(["change", "left out because", "points when choosing"], rejected, 2)),
+        DocSection("Also tried", TextTable(["change", "left out because", "points when choosing"], rejected, 2)),
     ]
 
 
-def _remedy(place: int, remedy: Summary) -> Section:
+def _remedy(place: int, remedy: Summary) -> DocSection:
     losers = [
         f"{loser['who']} ({show_difference(loser['change'], _SHARE)} points "
         f"{'on time' if loser['metric'].endswith(_SHARE) else 'answered'})"
@@ -69,7 +69,7 @@ def _remedy(place: int, remedy: Summary) -> Section:
     ]
     remarks = [f"Worse off: {joined(losers)}." if losers else "Nobody is clearly worse off.", *remedy["caveats"]]
     gain = f"{show_difference(remedy['gain'], _SHARE)} points, to {percent(remedy[_SHARE])}"
-    return Section(f"{place}. {remedy['name']} ({cost(remedy)}): {gain}", text=[remedy["flags"], " ".join(remarks)])
+    return DocSection(f"{place}. {remedy['name']} ({cost(remedy)}): {gain}", text=[remedy["flags"], " ".join(remarks)])
 
 
 def notes(summary: Summary) -> list[str]:

@@ -1,6 +1,6 @@
 """A capacity search's findings, in sentences and tables. A `result` is that of one search."""
 
-from simulator.report.document import Section, TextTable
+from simulator.report.document import DocSection, TextTable
 from simulator.report.study.words import Summary, joined, show_settings, show_value
 from simulator.report.words import CAUSE_WORDS, count, number, percent
 
@@ -65,7 +65,7 @@ def statement(summary: Summary, result: Summary) -> str:
     return f"{who} keeps {goal} up to {rates}, {times}.{binds}{caveat}"
 
 
-def sections(summary: Summary) -> list[Section]:
+def sections(summary: Summary) -> list[DocSection]:
     results, keys = summary["results"], [*summary["vary"], "policy"]
     peaks, unit, several = {result["peak"] for result in results} - {None}, load_unit(results[0]), len(results) > 1
     bound = any(result["binding_class"] or result["falls_behind"] for result in results)
@@ -94,20 +94,20 @@ def sections(summary: Summary) -> list[Section]:
         "requests that arrive later than the given time after the events."
     )
     return [
-        Section(
+        DocSection(
             f"The highest rate with {_goal(summary)}",
             TextTable(header, rates, len(keys)),
             picture="rates" * several,
             caption=["Lines are 95% intervals, and a hatched bar rests on an estimated GPU." * several],
             page_only=not several,
         ),
-        Section(
+        DocSection(
             "What it bears, and what it recovers from",
             TextTable(recovery_header, recoveries * several, len(keys)),
             [] if several or not recoveries else [_recovery_statement(summary, results[0])],
             caption=[recovery_caption],
         ),
-        Section("Every rate tried", picture="curves", caption=["Bands are 95% intervals over the seeds."]),
+        DocSection("Every rate tried", picture="curves", caption=["Bands are 95% intervals over the seeds."]),
     ]
 
 

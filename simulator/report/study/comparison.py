@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from simulator.report.document import Section, TextTable
+from simulator.report.document import DocSection, TextTable
 from simulator.report.study import words
 from simulator.report.study.words import Summary, joined, show_difference, show_settings, show_value, title, unit
 from simulator.report.words import count
@@ -31,12 +31,12 @@ def finding(summary: Summary) -> str:
     return joined(claims) + ", on one seed" * (not sure) + f"; at {rest:,} there is no clear winner" * (rest > 0) + "."
 
 
-def sections(summary: Summary) -> list[Section]:
+def sections(summary: Summary) -> list[DocSection]:
     metric, policies, points, metrics = summary["metric"], summary["policies"], summary["points"], _metrics(summary)
     if metric not in metrics:
         return []
     several = len(policies) > 1
-    paired = Section(
+    paired = DocSection(
         f"Difference from {policies[0]}, seed by seed",
         _table(summary, metric, paired=True),
         picture="differences",
@@ -46,9 +46,11 @@ def sections(summary: Summary) -> list[Section]:
     if not summary["vary"]:
         missed = any(own[name]["mean"] for own in points[0]["policies"].values() for name in own if "_causes." in name)
         return [
-            Section("Side by side", _table(summary, metric), picture="curves", caption=[_MEANS]),
+            DocSection("Side by side", _table(summary, metric), picture="curves", caption=[_MEANS]),
             *[paired] * several,
-            Section("Why requests missed", picture="causes" * missed, caption=["The mean number in a run, by cause."]),
+            DocSection(
+                "Why requests missed", picture="causes" * missed, caption=["The mean number in a run, by cause."]
+            ),
         ]
     lead_unit = words.difference_unit(metric)
     winners = (
@@ -56,7 +58,7 @@ def sections(summary: Summary) -> list[Section]:
         "its paired 95% interval, against each of the others, leaves out zero."
     )
     others = [
-        Section(
+        DocSection(
             title(other),
             _table(summary, other) if other.startswith("episodes.") else TextTable((), ()),
             picture=other,
@@ -67,8 +69,8 @@ def sections(summary: Summary) -> list[Section]:
         if other != metric and other in metrics
     ]
     return [
-        Section(title(metric), _table(summary, metric), picture="curves", caption=[_MEANS]),
-        *[Section("Which wins where", picture="winners", caption=[winners]), paired] * several,
+        DocSection(title(metric), _table(summary, metric), picture="curves", caption=[_MEANS]),
+        *[DocSection("Which wins where", picture="winners", caption=[winners]), paired] * several,
         *others,
     ]
 

@@ -52,7 +52,8 @@ class StudyPlot(Plot):
         for place, text in enumerate(titles):
             axes = self.add_subplot(rows, columns, place + 1, sharey=self.axes[0] if place else None)
             some = f"({len(titles)} of {len(groups):,} panels)\n" * (len(titles) < len(groups) and not place)
-            axes.set_title(some + text, fontsize=TEXT_PT)
+            axes.set_title(some + text, fontsize=TEXT_PT, y=1)  # a fixed place spares a search for one
+            axes.locator_params(nbins="auto" if len(titles) == 1 else 4)
             tidy(axes)
             axes.tick_params(labelleft=place % columns == 0)
         return [(axes, groups[text]) for axes, text in zip(self.axes, titles, strict=True)]

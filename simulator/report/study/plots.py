@@ -128,7 +128,7 @@ def plot_misses(summary: Summary, **look: Any) -> Plot:
         if absent := [style["label"] for name, style in plot.styles.items() if not point["policies"][name]["time_s"]]:
             mark_empty(axes, "no result" + f" for {words.joined(absent)}" * (len(absent) < len(plot.styles)))
         axes.sharey(plot.axes[0])
-        axes.set_title(title.replace("\n", ", ") if len(title) < plot.letters else title, fontsize=TEXT_PT)
+        axes.set_title(title.replace("\n", ", ") if len(title) < plot.letters else title, fontsize=TEXT_PT, y=1)
         shade(axes, events)
         percent_ticks(axes.yaxis)
         tidy(axes)

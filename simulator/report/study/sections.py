@@ -1,6 +1,6 @@
 """A study's document, from its summary alone. Each kind of study has a module for its finding, sections and notes."""
 
-from simulator.report.document import Document, Section, TextTable
+from simulator.report.document import DocSection, Document, TextTable
 from simulator.report.events import MOST_EVENTS, event_name, event_time, plugin_rows, span_s
 from simulator.report.study import advice, capacity, comparison
 from simulator.report.study.words import Summary, show_settings, show_value
@@ -20,10 +20,10 @@ def study_document(summary: Summary) -> Document:
         "What was found": [
             *kind.sections(summary),
             _over_time(summary),
-            Section("Failed runs", TextTable(["policy", "seed", "settings", "error"], failures, 4), page_only=True),
+            DocSection("Failed runs", TextTable(["policy", "seed", "settings", "error"], failures, 4), page_only=True),
         ],
         "The numbers": [
-            Section(text=["They are in the study's folder, in study.json and the CSV files."], page_only=True)
+            DocSection(text=["They are in the study's folder, in study.json and the CSV files."], page_only=True)
         ],
     }
     warnings = [f"{len(failures):,} of {count(summary['runs'], 'run')} failed."] * bool(failures) + summary["warnings"]
@@ -32,26 +32,26 @@ def study_document(summary: Summary) -> Document:
     return Document(title, kind.finding(summary), chapters, warnings, notes)
 
 
-def _assumed(summary: Summary) -> Section:
+def _assumed(summary: Summary) -> DocSection:
     rows = [*summary["assumed"].items(), *plugin_rows(summary)]
     rows += [("scenario", summary["scenario"])] * bool(summary["scenario"])
     for key, values in summary["vary"].items():
         rows.append(("varied", f"{key}: {', '.join(map(show_value, values[:12]))}{', …' * (len(values) > 12)}"))
     events = [("event", f"{event_name(event)}, {event_time(event)}") for event in sorted(summary["events"], key=span_s)]
-    return Section("Assumed", TextTable((), rows + events, 1, "scenario.toml", len(rows) + MOST_EVENTS))
+    return DocSection("Assumed", TextTable((), rows + events, 1, "scenario.toml", len(rows) + MOST_EVENTS))
 
 
-def _over_time(summary: Summary) -> Section:
+def _over_time(summary: Summary) -> DocSection:
     drawn, points = summary.get("over_time", ()), summary.get("points", ())
     if not any(any(curve["miss_share"]) for point in drawn for curve in point["policies"].values()):
-        return Section()
+        return DocSection()
     caption = (
         "Of the requests that arrived in each window, the share that missed. Lines are means and bands are 95% "
         "intervals over the seeds."
         + f" {len(drawn)} of the {len(points):,} points are drawn."
         * (len(drawn) < len(points))
     )
-    return Section("Misses over time", picture="over-time", caption=[caption])
+    return DocSection("Misses over time", picture="over-time", caption=[caption])
 
 
 def _too_small(summary: Summary) -> list[str]:
