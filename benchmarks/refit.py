@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import tomli_w
 
-from benchmarks import drafts, spark
+from benchmarks import drafts, ranges, spark
 from benchmarks.fitting import Constants, each_left_out, fit, forgiving, merged, spread, using
 from benchmarks.kernels import as_toml, fit_cards, fit_rtx_4090
 from benchmarks.runs import Loops, closed_loops, read_runs, replay, simulate
@@ -183,7 +183,8 @@ def main() -> None:
         kernels.measured()["rtx-4090"] = fit_rtx_4090()
         _print_checks()
         by_model, by_gpu = (left_out(runs, column, arguments.sample) for column in ("model", "gpu"))
-    print(*table(by_model, by_gpu), sep="\n")
+        constants |= ranges.fit_ranges(by_model, by_gpu)
+    print(*table(by_model, by_gpu), *ranges.coverage(by_model, by_gpu), constants["range"], sep="\n")
     if arguments.write:
         constants["measured"] = constants.pop("measured")  # the long list goes last
         kernels.KERNELS.write_text(_HEADING + as_toml(kernels.measured()), encoding="utf-8")

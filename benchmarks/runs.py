@@ -122,7 +122,7 @@ class Loops:
         first_s = host_s + (batch / bunch + 1) / 2 * pass_s(bunch, (batch - bunch) / 2)
         full_s, others = pass_s(bunch, (batch - bunch) * np.minimum(output * bunch / batch, 1)), batch / bunch - 1
         lag = np.minimum(host_s / decode_s + _WAITED, others)  # the bunches that end before the first is back
-        behind = np.minimum(lag * (1 - lag / 2 / np.maximum(others, 1)), host_s / full_s + _WAITED)
+        behind = lag * (1 - lag / 2 / (others + 1))
         bunched_ttft_s = host_s + (others > 0) * decode_s / 2 + (1 + behind) * full_s
         bunched_s = np.minimum(others - behind, output - 1) * (full_s - decode_s)
 

@@ -69,6 +69,7 @@ class Machine:
     engine: str = "bare"
     plans_ahead: bool = False  # each pass is planned while the one before it runs
     measured: bool = False  # this very server was measured
+    pass_time_range: tuple[float, float] = (1.0, 1.0)  # the factors on its times between which real ones probably lie
     unvalidated: tuple[str, ...] = ()  # what in it no measurement covers
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -25,6 +25,20 @@ def was_measured(gpu: Gpu, gpus: int, engine: str, model: Model) -> bool:
     return engine != "bare" and setup_name(gpu.name, gpus, engine, model) in engines.fitted()["measured"]["setups"]
 
 
+def pass_time_range(gpu: Gpu, gpus: int, engine: str, model: Model | None) -> tuple[float, float]:
+    """The factors on our pass times between which most real servers' lay, of those that the fit did not see.
+
+    `model` is None where the scenario gives its own times.
+    """
+    kind = "own_kernels"
+    if model and gpu.rates and was_measured(gpu, gpus, engine, model):
+        kind = "measured"
+    elif model and (gpu.estimated(engine) or any(unvalidated(gpu, gpus, engine, model))):
+        kind = "kin"
+    faster, slower = engines.fitted()["range"][kind]
+    return faster, slower
+
+
 def unvalidated(gpu: Gpu, gpus: int, engine: str, model: Model) -> Iterator[str]:
     if was_measured(gpu, gpus, engine, model):
         return

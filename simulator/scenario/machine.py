@@ -11,7 +11,7 @@ from simulator.hardware.gpu import PCIE_BYTES_PER_S, Gpu, Limits
 from simulator.hardware.machine import LoadedModel, Machine
 from simulator.hardware.model import Model
 from simulator.hardware.paper import PaperModel
-from simulator.hardware.trust import unvalidated, was_measured
+from simulator.hardware.trust import pass_time_range, unvalidated, was_measured
 from simulator.scenario.server import ServerSettings
 
 _VOCABULARY_PADDING = 0.01  # models of one family may pad the same vocabulary to different sizes
@@ -75,6 +75,7 @@ def machine_with(settings: ServerSettings, gpu: Gpu, target: Model | PaperModel)
         request_s=host.request_s,
         prompt_token_s=host.prompt_token_s,
         measured=bool(shape and was_measured(gpu, gpus, settings.engine, shape)),
+        pass_time_range=pass_time_range(gpu, gpus, settings.engine, shape),
         unvalidated=tuple(_unvalidated(settings, gpu, shape)),
         notes=tuple(_notes(settings, gpu, shape)),
         **gpu.power(gpus),
