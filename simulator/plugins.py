@@ -45,6 +45,12 @@ def joined(plugins: Mapping[str, Any]) -> dict[str, Any]:
     return {role: joints.get(keys.get(role, ""), given) for role, given in plugins.items()}
 
 
+def unused_copy(plugins: Mapping[str, Any]) -> dict[str, Any]:
+    """For another run, which must not meet what their objects learn in this one."""
+    copies: dict[str, Any] = _copy("the range's", "plug-in", dict(plugins))
+    return copies
+
+
 def find_plugin(
     role: str,
     given: Any,

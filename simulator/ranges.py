@@ -13,7 +13,7 @@ from simulator.scenario.network import Site
 from simulator.scenario.schema import Scenario
 from simulator.scenario.server import ServerSettings
 
-SLOWER, FASTER = 1, 0  # the ends of a machine's `pass_time_range`
+FASTER, SLOWER = 0, 1  # the ends of a machine's `pass_time_range`
 
 
 def add_range(result: Result, scenario: Scenario, run: Callable[[Scenario], Result]) -> None:
@@ -33,20 +33,19 @@ def add_range(result: Result, scenario: Scenario, run: Callable[[Scenario], Resu
 
 def at_end_of_range(scenario: Scenario, end: int) -> Scenario:
     """With each server slowed by its own hardware's factor."""
-    changes = [
-        Site(name=name, slowdown=settings.slowdown * build_machine(settings).pass_time_range[end])  # type: ignore[call-arg]
-        for name, settings in _servers(scenario)
-    ]
-    network = scenario.network.model_copy(update={"server_changes": [*(scenario.network.server_changes or ()), *changes]})
-    return scenario.model_copy(update={"network": network})
+    changes = list(scenario.network.server_changes or ())
+    for name, settings in servers_of(scenario):
+        slowdown = settings.slowdown * build_machine(settings).pass_time_range[end]
+        changes.append(Site.model_validate({"name": name, "slowdown": slowdown}))
+    return scenario.model_copy(update={"network": scenario.network.model_copy(update={"server_changes": changes})})
 
 
 def gives_pass_times(scenario: Scenario) -> bool:
     """Whether every server's model is a table, so that no error of ours is in its times."""
-    return all(isinstance(settings.model, PaperModel) for _, settings in _servers(scenario))
+    return all(isinstance(settings.model, PaperModel) for _, settings in servers_of(scenario))
 
 
-def _servers(scenario: Scenario) -> Iterator[tuple[str, ServerSettings]]:
+def servers_of(scenario: Scenario) -> Iterator[tuple[str, ServerSettings]]:
     layout = lay_out(scenario.network)
     for name, site in zip(layout.server_names, layout.sites, strict=True):
         yield name, site.settings(scenario.server, f"network.servers.{name}")

@@ -99,7 +99,7 @@ class Service:
     started_in: int = -1  # the number of its static batch, or of its first pass
     longest_gap: int = 0  # between two of its tokens, as the server released them
     drafted: bool = False
-    accepted: int = 0  # drafts; a static server counts them only for the history
+    accepted: int = 0  # drafts
     refused: int = 0  # rounds that ended on a refused draft
     pad_tokens: int = 0
     compute_share: float = nan

@@ -12,7 +12,8 @@ from simulator.client.sources import build_source
 from simulator.clock import NEVER, SECOND, ticks
 from simulator.errors import InputError
 from simulator.hardware.machine import Machine
-from simulator.plugins import ROLES, check_record, code_record, joined
+from simulator.plugins import ROLES, check_record, code_record, joined, unused_copy
+from simulator.ranges import add_range
 from simulator.results.records import Ledger
 from simulator.results.result import Result, build_result
 from simulator.scenario.schema import Scenario
@@ -120,6 +121,7 @@ def run(
     cost_model: Any = None,
     tokens: bool = False,
     progress: Callable[[int, int], None] | None = None,
+    with_range: bool = False,
 ) -> Result:
     """Runs a scenario until every request has an outcome. Writes no file.
 
@@ -127,13 +129,16 @@ def run(
     or an object. So do `channel`, `cell_scheduler` and `cost_model`, for the radio's rates, `radio.scheduler` and the
     GPU's pass times. `requests` stands in for its arrivals or trace. With `tokens`, the result has every token's times.
     `progress` is called now and then with the requests ended, and their total as far as is known.
+    `with_range` adds two runs, with slower and with faster passes, for the summary's `on_time_range`.
     """
-    simulation = Simulation(
-        scenario, policy, requests=requests, router=router, channel=channel, cell_scheduler=cell_scheduler,
-        cost_model=cost_model, tokens=tokens, progress=progress,
-    )  # fmt: skip
+    plugins = dict(zip(ROLES, (policy, router, channel, cell_scheduler, cost_model, requests), strict=True))
+    unused = unused_copy(plugins) if with_range else {}
+    simulation = Simulation(scenario, **plugins, tokens=tokens, progress=progress)
     simulation.run()
-    return simulation.result()
+    result = simulation.result()
+    if with_range:
+        add_range(result, scenario, lambda other: run(other, **unused_copy(unused), progress=progress))
+    return result
 
 
 def check(scenario: Scenario, policy: Any = None, **plugins: Any) -> list[Machine]:

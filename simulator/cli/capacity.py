@@ -19,6 +19,7 @@ def capacity(
         typer.Option(metavar="SECONDS", help="The time to recover after the events. By default half of what is left."),
     ] = None,
     no_recovery: Annotated[bool, typer.Option("--no-recovery", help="Skip the load recovered from.")] = False,
+    with_range: common.RangeOption = None,
     vary: studying.VaryOption = None,
     policies: studying.PoliciesOption = None,
     seeds: studying.SeedsOption = 5,
@@ -48,6 +49,7 @@ def capacity(
             jobs=jobs, scheduler=scheduler, out=out, report=not no_report, progress=progress,
             routers=studying.parse_names(routers, "--routers"),
             recovery=not no_recovery, recover_within_s=recover_within,
+            with_range=common.wants_range(with_range, loaded, as_json or no_report or bool(cost_model)),
             channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
         )  # fmt: skip
     studying.finish(found, found.summary if as_json else None, out)

@@ -66,6 +66,14 @@ CellSchedulerOption = Annotated[
 CostModelOption = Annotated[
     str | None, typer.Option("--cost-model", metavar="NAME", help="Your own pass times: file.py:Name or module:Name.")
 ]
+RangeOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--range/--no-range",
+        help="Also find the answer with passes as much slower and faster as this hardware's errors allow. "
+        "It is on unless the pass times are your own, or --json or --no-report is given.",
+    ),
+]
 OutOption = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Write the result files here.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 
@@ -105,6 +113,13 @@ def load_scenario(
     if seed is not None:
         overrides["seed"] = seed
     return load(source or ("gateway" if traces else "edge-cell"), overrides)
+
+
+def wants_range(stated: bool | None, scenario: "Scenario", plain: bool) -> bool:
+    """`plain` is whether an option was given that turns it off by default."""
+    from simulator.ranges import gives_pass_times
+
+    return not (plain or gives_pass_times(scenario)) if stated is None else stated
 
 
 def print_json(data: Any) -> None:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from simulator.hardware.model import Block, Model
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(?<!\.json)(?<!\.toml)")
+_TOKENS = "The length of one sequence, which must fit: server.max_model_len, or vLLM's --max-model-len."
 _COUNTS = 1, 2, 4, 8  # of cards in one server
 
 
@@ -21,7 +22,7 @@ def describe(
     name: Annotated[
         str, typer.Argument(metavar="NAME_OR_FILE", help="A catalogue name, a file, or Hugging Face's ORG/NAME.")
     ],
-    tokens: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="The length of one sequence.")] = 4096,
+    tokens: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help=_TOKENS)] = 4096,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Download ORG/NAME's config.json to here.")] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -80,7 +81,8 @@ def _fits(model: "Model", tokens: int) -> list[dict[str, Any]]:
             except DoesNotFitError:
                 continue
             if sequences := int(machine.kv_room_bytes(False) // machine.sequence_bytes(tokens, False)):
-                fits.append({"gpu": gpu.name, "gpus": gpus, "sequences": sequences})
+                longest = machine.longest_tokens(False)
+                fits.append({"gpu": gpu.name, "gpus": gpus, "sequences": sequences, "max_model_len": longest})
                 break
     return fits
 
@@ -100,8 +102,11 @@ def _print(model: "Model", sizes: dict[str, Any]) -> None:
         lines["Drafts"] = f"it is one, and makes {'all of a round' if model.block_drafts else 'a token'} in a pass"
     print(model.name, *(f"  {label:<12}{text}" for label, text in lines.items()), sep="\n")
     if sizes["fits"]:
-        print(f"\n  {'Fits on':<18}Cards  Sequences of {sizes['tokens']:,} tokens, under vLLM")
-        print(*(f"  {fit['gpu']:<18}{fit['gpus']:>5}  {fit['sequences']:>9,}" for fit in sizes["fits"]), sep="\n")
+        print(f"\n  {'Fits on':<18}Cards  Longest context  Sequences of {sizes['tokens']:,} tokens, under vLLM")
+        for fit in sizes["fits"]:
+            print(f"  {fit['gpu']:<18}{fit['gpus']:>5}  {fit['max_model_len']:>15,}  {fit['sequences']:>9,}")
+        if any(fit["max_model_len"] < model.context_tokens for fit in sizes["fits"]):
+            print("Where the whole context does not fit, vLLM starts only with a --max-model-len that does.")
     elif not model.feeds_on_target:
         print(f"\nIt fits on no {_COUNTS[-1]} cards of the catalogue.")
     for note in sizes["notes"]:

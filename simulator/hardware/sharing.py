@@ -14,8 +14,8 @@ from simulator.hardware.round import Round
 Sharing = Literal["partitioned", "ideal", "time-slice"]
 
 # Fitted by `python -m benchmarks.sharing`. On a share z of a card's multiprocessors:
-ARITHMETIC_POWER = 0.8  # arithmetic goes z ** this as fast
-READING_POWER = 4.0  # and everything else 1 - (1 - z) ** this as fast
+ARITHMETIC_POWER = 0.79  # arithmetic goes z ** this as fast
+READING_POWER = 3.4  # and everything else 1 - (1 - z) ** this as fast
 CEILING = 0.8  # the part of the card's peak bandwidth that batches reach together
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from math import isnan
 
+from simulator.hardware.engines import fitted
+
 # For each cause: what it means, and what to try.
 CAUSE_WORDS = {
     "infeasible": (
@@ -68,6 +70,14 @@ def seconds(time_s: float) -> str:
 
 def between(low: int, high: int, link: str = " to ") -> str:
     return f"{low:,}" if low == high else f"{low:,}{link}{high:,}"
+
+
+def range_text(factors: Sequence[float], outcome: str, wide: bool) -> str:
+    """`factors` are a summary's `pass_time_range`, and `outcome` is what follows from them."""
+    faster, slower = factors
+    text = f"Real passes may take {faster:g} to {slower:g} times as long as these, and then {outcome}."
+    measurable = wide and slower > fitted()["range"]["measured"][1]
+    return text + " To narrow that, run balance-sim measure on your server." * measurable
 
 
 def listed(names: Sequence[str], most: int = 4) -> str:

@@ -1,9 +1,10 @@
 """What a summary says of the hardware: how far its times can be trusted, and who could not draft."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from simulator.hardware.machine import Machine
 from simulator.hardware.trust import LONGEST_TOKENS
 from simulator.request import Floats, Ints, Requests
 from simulator.results.records import ServerLog
@@ -26,6 +27,21 @@ def trust(requests: Requests, records: dict[str, Floats], servers: Sequence[Serv
     if parts := [part for part, used in scaled.items() if used]:
         return "interpolated", f"scaled from measurements, which do not include {' or '.join(parts)}"
     return "measured", "its times were fitted to measurements of this card, model and precision"
+
+
+def widest_range(machines: Iterable[Machine]) -> list[float]:
+    """The least and the greatest factor by which real passes may differ from ours."""
+    faster, slower = zip(*(machine.pass_time_range for machine in machines), strict=True)
+    return [min(faster), max(slower)]
+
+
+def tokens_per_round(records: dict[str, Floats], servers: Sequence[ServerLog], warm: int) -> float | None:
+    """Of the requests that drafted, after the first `warm`. It is vLLM's mean acceptance length."""
+    drafted = warm + np.flatnonzero(records["drafted"][warm:])
+    streams = np.array([server.streams for server in servers])[records["server"][drafted].astype(int)]
+    tokens = float((records["generated_tokens"][drafted] - streams).sum())  # a stream's first comes from its prefill
+    rounds = tokens - float(records["accepted"][drafted].sum())
+    return tokens / rounds if rounds > 0 else None
 
 
 def hardware_warnings(servers: Sequence[ServerLog]) -> list[str]:

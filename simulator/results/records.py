@@ -26,7 +26,7 @@ _TIMES = (
 _OTHERS = (
     "outcome", "reason", "missed", "server", "batch", "drafted", "generated_tokens", "pad_tokens", "compute_share",
     "link_estimate_s", "distance_m", "uplink_snr_db", "downlink_snr_db", "backhaul_estimate_s", "cell", "handovers",
-    "cached_tokens", "short_of_memory", "crowded_share",
+    "cached_tokens", "short_of_memory", "crowded_share", "accepted",
 )  # fmt: skip
 _ROW = Struct(f"{len(_TIMES) + len(_OTHERS)}d")  # packing a row is several times as quick as assigning it
 _OUTCOME_CODES = {outcome: code for code, outcome in enumerate(OUTCOMES)}
@@ -66,7 +66,7 @@ class Ledger:
             service.committed_tokens, service.pad_tokens, service.compute_share,
             route.link_estimate_s, route.distance_m, route.uplink_snr_db, route.downlink_snr_db,
             route.backhaul_estimate_s, route.cell, route.handovers, service.cached_tokens, service.short_of_memory,
-            route.crowded_share,
+            route.crowded_share, service.accepted,
         )  # fmt: skip
 
     def _grow(self, size: int) -> None:

@@ -17,7 +17,7 @@ from simulator.results.columns import cell_names, epochs_table, requests_table, 
 from simulator.results.drafting import round_columns
 from simulator.results.energy import estimate_energy
 from simulator.results.episodes import episodes_table
-from simulator.results.hardware import hardware_notes, hardware_warnings, trust
+from simulator.results.hardware import hardware_notes, hardware_warnings, tokens_per_round, trust, widest_range
 from simulator.results.limits import Limits, answer_times
 from simulator.results.measured import measured_columns, measured_error, measured_warnings
 from simulator.results.places import place_tables
@@ -111,6 +111,9 @@ def build_result(
         "version": RESULTS_FORMAT,
         "assumed": assumed(scenario, requests, servers, bool(ledger.rounds)) | {"trust": f"{level}: {reason}"},
         **figures(counted, series, episodes, limits.bind(requests), analysis.warmup_s, bool(scenario.workload.clients)),
+        "on_time_range": None,
+        "pass_time_range": widest_range(server.machine for server in servers),
+        "tokens_per_round": tokens_per_round(records, servers, warm),
         "tasks": task_figures(table, warm),
         "backlog": backlog_figures(table),
         "clock_start": clock_start,

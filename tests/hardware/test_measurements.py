@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import simulator
-from benchmarks import spark
+from benchmarks import sharing, spark
 from benchmarks.kernels import pass_errors
 from benchmarks.refit import power_errors, power_runs
 from benchmarks.runs import closed_loops, simulate
 from benchmarks.validation import CARDS
+from simulator.hardware import sharing as rule
 from simulator.hardware.catalogue import find_gpu
 
 
@@ -27,7 +28,7 @@ def test_the_catalogue_holds_what_calibrate_gives(shared, card):
     assert not calibration.warnings
 
 
-@pytest.mark.parametrize("server", [{"server.engine": "bare"}, {"server.engine": "vllm", "server.prefix_cache": True}])
+@pytest.mark.parametrize("server", [{"server.engine": "bare"}, {}, {"server.prefix_cache": True}])
 def test_the_vllm_run_is_within_3_percent(shared, server):
     with (shared / "data/gpu/rtx4090-llama-3.1-8b-vllm.csv").open() as file:
         _, _, tokens, ttft_s, latency_s = np.array(list(csv.reader(file))[1:], dtype=float).T
@@ -61,3 +62,11 @@ def test_power_is_near_the_measured_and_rises_with_the_batch(shared):
     assert power_errors(runs).abs().median() < 0.085
     loads = runs.pivot(index=["gpu", "model", "engine"], columns="batch", values="load")
     assert (loads[64] > loads[1] + 0.3).all()
+
+
+@pytest.mark.slow
+def test_the_sharing_rule_has_the_fitted_constants_and_predicts_what_its_fit_did_not_see(shared):
+    fitted = sharing.fit(sharing.read_alone(), sharing.read_together())
+    assert {name: getattr(rule, name) for name in fitted} == pytest.approx(fitted, rel=0.04)
+    for errors in sharing.left_out().values():
+        assert errors.abs().median() <= 0.1

@@ -77,3 +77,19 @@ class Crossing:
     def _halve(self, met: int, precision: int) -> list[int]:
         failed = self._next_tried(met)
         return [] if failed is None or failed - met <= max(precision, 1) else [(met + failed) // 2]
+
+
+@dataclass
+class RoughCrossing(Crossing):
+    """Finds only the answer, and that to within 2%, from a `guess` that is near it."""
+
+    guess: int = 0
+
+    def next_steps(self) -> list[int]:
+        if not self.shares:
+            return [min(max(self.guess, self.lowest), self.highest)]
+        top, bottom = max(self.shares), min(self.shares)
+        stride = max(top - bottom, STEPS_TO_DOUBLE // 8)
+        if (best := self.best) is None:
+            return [max(bottom - stride, self.lowest)] * (bottom > self.lowest)
+        return [min(top + stride, self.highest)] if best == top < self.highest else self._halve(best, 2)

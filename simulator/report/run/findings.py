@@ -7,12 +7,13 @@ import numpy as np
 
 from simulator.report.events import event_name, events_of
 from simulator.report.run.stages import ROUND_STAGES
-from simulator.report.words import count, number, percent, seconds
+from simulator.report.words import count, number, percent, range_text, seconds
 from simulator.results.causes import CAUSES
 from simulator.results.result import Result
 
 TIMES = {"ttft_s": "first token", "tpot_s": "each later token", "itl_s": "longest gap", "latency_s": "latency"}
 _NEARLY_ALL = 0.95
+_WIDE = 0.05  # of a range of shares
 
 
 def finding(result: Result) -> str:
@@ -33,7 +34,16 @@ def finding(result: Result) -> str:
     if misses:
         cause = next(iter(causes))
         text += f"; the main cause was {cause} ({causes[cause]:,} of {count(misses, 'miss', 'misses')})"
-    return " ".join(filter(None, [f"{text}.", when(result), _backlog(summary)]))
+    return " ".join(filter(None, [f"{text}.", range_sentence(summary), when(result), _backlog(summary)]))
+
+
+def range_sentence(summary: dict[str, Any]) -> str:
+    """Empty if the range was not worked out."""
+    if not summary.get("on_time_range"):
+        return ""
+    low, high = summary["on_time_range"]
+    shares = percent(low) if percent(low) == percent(high) else f"{percent(low)} to {percent(high)}"
+    return range_text(summary["pass_time_range"], f"{shares} would be on time", high - low > _WIDE)
 
 
 def _backlog(summary: dict[str, Any]) -> str:
@@ -123,6 +133,8 @@ def work_sentences(summary: dict[str, Any]) -> list[str]:
         f"The worst {seconds(summary['window_s'])} s window had {percent(worst)} on time." * (worst is not None),
         f"{modes['ad']:,} ran under AD and {modes['sd']:,} under SD{on_devices}.",
     ]
+    if made := summary.get("tokens_per_round"):
+        sentences.append(f"Those that drafted made {number(made)} tokens a round.")
     if ((tasks := summary.get("tasks", {})).get("attempts_per_task") or 1) > 1:
         sentences.append(
             f"Each attempt counts as a request. Of {count(tasks['count'], 'task')}, {percent(tasks['answered_share'])} "

@@ -2,10 +2,11 @@
 
 from simulator.report.document import DocSection, TextTable
 from simulator.report.study.words import Summary, joined, show_settings, show_value
-from simulator.report.words import CAUSE_WORDS, count, number, percent
+from simulator.report.words import CAUSE_WORDS, count, number, percent, range_text
 
 _SUSTAINED = 10  # mean latencies: arrivals that end sooner may all be absorbed by the queue
 _MOST_DOUBTS = 10
+_WIDE = 1.1  # a range's high end over its low end
 
 
 def reach(result: Summary, name: str = "multiple") -> float:
@@ -62,14 +63,27 @@ def statement(summary: Summary, result: Summary) -> str:
     rates, times = _rates(summary, result), f"{number(reach(result))} times the {result['own_load']}'s own load"
     if result["status"] == "no_limit":
         return f"No limit was found: {who} keeps {goal} at the highest rate tried, {rates} or {times}.{caveat}"
-    return f"{who} keeps {goal} up to {rates}, {times}.{binds}{caveat}"
+    return f"{who} keeps {goal} up to {rates}, {times}.{binds}{caveat}{_range_sentence(result)}"
+
+
+def _range(result: Summary) -> str:
+    return " to ".join(number(shown_load(result, end)) for end in result.get("multiple_range") or ())
+
+
+def _range_sentence(result: Summary) -> str:
+    if not _range(result):
+        return ""
+    low, high = result["multiple_range"]
+    outcome = f"it would be {_range(result)} {load_unit(result)}"
+    return " " + range_text(result["pass_time_range"], outcome, high > _WIDE * low)
 
 
 def sections(summary: Summary) -> list[DocSection]:
     results, keys = summary["results"], [*summary["vary"], "policy"]
     peaks, unit, several = {result["peak"] for result in results} - {None}, load_unit(results[0]), len(results) > 1
     bound = any(result["binding_class"] or result["falls_behind"] for result in results)
-    header = [*keys, f"{'peak ' * bool(peaks)}{unit}", "95% interval"]
+    ranged = any(map(_range, results))
+    header = [*keys, f"{'peak ' * bool(peaks)}{unit}", "95% interval", *["hardware's range"] * ranged]
     header += [
         *["base rate" if "surge" in peaks else "mean"] * bool(peaks),
         "times own load",
@@ -82,9 +96,8 @@ def sections(summary: Summary) -> list[DocSection]:
         mean = [number(reach(result, "rate_per_s") or None)] * bool(peaks)
         times = "over " * (result["status"] == "no_limit") + number(reach(result) or None)
         binds = ["the backlog" if result["falls_behind"] else result["binding_class"] or ""] * bound
-        rates.append(
-            [*case, *_cells(summary, result), *mean, times, *binds, "estimate" * bool(result["estimated_gpus"])]
-        )
+        found = [*_cells(summary, result), *[_range(result) or "-"] * ranged]
+        rates.append([*case, *found, *mean, times, *binds, "estimate" * bool(result["estimated_gpus"])])
         if "recovery" in result:
             cells = (text for each in _recovery_results(result) for text in _cells(summary, each))
             recoveries.append([*case, *cells, number(result["recovery"]["within_s"])])

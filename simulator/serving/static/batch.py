@@ -298,9 +298,9 @@ class PaddedBatch:
                 check_life(start + int(ends[-1]) - request.arrival)
                 queued.token_times.append(ends.repeat(np.diff(made, prepend=0)) + (start - request.arrival))
             queued.committed_tokens += int(made[-1])
+            queued.accepted += int(made[-1]) - steps
             if self._depth and request.forecast:
                 yields = np.diff(made, prepend=0)[: steps - (queued.committed_tokens == request.output_tokens)]
-                queued.accepted += int(made[-1]) - steps
                 queued.refused += int(np.count_nonzero(yields <= self._depth))
             if queued.committed_tokens == request.output_tokens:
                 request.enter(HOLD, start + int(ends[-1]))
