@@ -48,7 +48,7 @@ def test_the_range_s_runs_leave_a_user_s_object_as_the_main_run_did():
 
         def route(self, view):
             self.calls += 1
-            return 0
+            return view.servers[0]
 
     router = Counting()
     result = simulator.run(scenario(**{"network.server_count": 2}), router=router, with_range=True)
