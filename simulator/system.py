@@ -67,13 +67,14 @@ class System:
         self._source, self._ledger = source, ledger
         radio, backhaul = self.scenario.radio, self._backhaul if self._backhaul.exists else None
         population = self.population if radio.model != "none" or self.layout.topology else None
-        access = Access(self.env, radio, self._scheduler, self.population.interference)
+        access = Access(self.env, radio, self._scheduler, self.population.interference, source.class_names)
         streams = self.servers[0].log.streams
+        uploads_first = streams and self.scenario.server.admission == "after-upload"
         world = World(
             self.env, self.servers, access, population, backhaul, self._dispatcher,
             ledger, self.layout.cell_names, list(map(_class_facts, classes_of(self.scenario, source.class_names))),
             self._tell_router, bool(self._tell_router) or any(server.ended is not None for server in self.servers),
-            self.history, self.scenario.prediction.output_cv, self.scenario.drafting, streams, streams,
+            self.history, self.scenario.prediction.output_cv, self.scenario.drafting, streams, uploads_first,
         )  # fmt: skip
 
         def begin(requests: list[Request]) -> list[Journey]:
@@ -96,8 +97,9 @@ class System:
     def _build_server(self, index: int, policies: Plugin, costs: Plugin | None) -> Server[Any]:
         name, listed = self.layout.server_names[index], index < len(self.scenario.network.servers)
         settings = self.layout.sites[index].settings(self.scenario.server, f"network.servers[{index}]")
+        sets_band = self.scenario.radio.policies_set_band
         try:
-            return build_server(self.env, name, settings, self._acceptance, policies, costs)
+            return build_server(self.env, name, settings, self._acceptance, policies, costs, sets_band)
         except InputError as error:
             if listed and str(error).startswith("server."):
                 raise type(error)(f"network.servers[{index}] ({name}): {error}") from None

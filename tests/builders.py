@@ -78,6 +78,7 @@ def crowded(draw, policies):
             "on_deadline": one_of("abort", "finish"),
             "max_batch_tokens": one_of(2048, 64, 7),
             "max_sequences": one_of(256, 4),
+            "admission": one_of("after-upload", "after-upload", "before-upload"),
         }
         # The weights take 13.48 GB and the draft's 2.2; a token of KV takes half a megabyte.
         | one_of({}, {"kv_tokens": 400}, {"kv_tokens": 1000}, {"memory_bytes": 15_900_000_000}),
@@ -127,7 +128,7 @@ def busy_cells(draw):
             "timeout_s": one_of(10, 0.3),
             "interference": one_of("load", "constant"),
             "sectors": one_of(1, 3),
-            "scheduler": one_of("equal", "proportional-fair", "deadline"),
+            "scheduler": one_of("equal", "proportional-fair", "deadline", "policy"),
             "uplink": {"bandwidth_hz": 4e5, "bytes_per_token": one_of(4, 40)} | one_of({}, capped),
             "downlink": {"bandwidth_hz": one_of(1e5, 5e5), "framing_bytes": one_of(50, 300)},
         },

@@ -56,8 +56,7 @@ def check_invariants(loaded, result):
     gaps_s = tokens["delivered_s"].groupby(tokens["id"]).diff().groupby(tokens["id"]).max().reindex(finished.index)
     classes = {kind.name: kind for kind in loaded.workload.classes}
     limits_s = np.array([classes[name].itl_limit_s or np.inf for name in finished["class"]])
-    exact = (limits_s < np.inf) | (loaded.radio.model == "none")
-    np.testing.assert_allclose(finished["longest_gap_s"][exact], gaps_s[exact], atol=1e-8)
+    np.testing.assert_allclose(finished["longest_gap_s"], gaps_s, atol=1e-8)
     assert (finished["outcome"][gaps_s > limits_s + 1e-8] == "late").all()
 
     # 3. Memory and shares.
@@ -196,6 +195,33 @@ def test_busy_cells_keep_the_invariants(overrides, cells):
     result = simulator.run(loaded, tokens=True)
     check_invariants(loaded, result)
     assert (result.requests["radio_cause"].notna() == (result.requests["miss_cause"] == "radio")).all()
+
+
+class Meddler:
+    """Runs a built-in policy, and adds band shares or weights at random."""
+
+    def __init__(self, name, seed):
+        self.inner, self.rng = simulator.make_policy(name), np.random.default_rng(seed)
+        setattr(self, *(("plan", self.share) if hasattr(self.inner, "plan") else ("decide", self.weigh)))
+
+    def share(self, problem):
+        plan = self.inner.plan(problem)
+        drawn = [self.rng.uniform(0.05, 1, len(batch.users)) / plan.served for batch in plan.batches]
+        return replace(plan, batches=[replace(b, band_shares=s) for b, s in zip(plan.batches, drawn, strict=True)])
+
+    def weigh(self, view):
+        jobs = [job for job in (*view.waiting, *view.running) if self.rng.random() < 0.5]
+        weights = {job.id: self.rng.choice([0, 0.1, 1, 1e6]) for job in jobs}
+        return replace(self.inner.decide(view), band_weights=weights)
+
+
+@settings(max_examples=8)
+@given(reacting(["edf-sd", "balance", "fcfs-device"]), busy_cells())
+def test_random_shares_and_weights_keep_the_invariants(overrides, cells):
+    loaded = scenario(overrides | cells | {"radio.scheduler": "policy"})
+    result = simulator.run(loaded, Meddler(loaded.policy, loaded.seed), tokens=True)
+    check_invariants(loaded, result)
+    check_tasks(loaded, result)
 
 
 @settings(max_examples=10)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import simpy
 
-from simulator.client.legs import Legs, Received, Step
+from simulator.client.legs import NOTICE_BYTES, Legs, Received, Step
 from simulator.client.world import Listener, World
 from simulator.clock import NEVER, SECOND
 from simulator.policies.api.sender import Ended
 from simulator.request import QUEUE, Outcome, Reason, Request, Route, Service
 from simulator.results.limits import KEPT, missed_limit
-from simulator.serving.base import Held
+from simulator.serving.base import Held, Uplink
 
 if TYPE_CHECKING:
     from simulator.client.drafting import Drafter
@@ -55,9 +55,10 @@ class Journey:
         world, request = self._world, self.request
 
         # Upload and route. A server that admits first is only told of the request, and asks for the prompt later.
-        size_bytes = legs.upload_bytes if world.uploads_first else 0.0
+        size_bytes = legs.upload_bytes if world.uploads_first else NOTICE_BYTES if world.streams else 0.0
         try:
-            reason = yield from legs.radio("uplink", size_bytes)
+            announces = world.streams and not world.uploads_first
+            reason = yield from legs.signal("uplink") if announces else legs.radio("uplink", size_bytes)
             reason = reason or legs.choose_server()
             reason = reason or (yield from legs.backhaul("uplink", size_bytes))
         except simpy.Interrupt:
@@ -70,6 +71,8 @@ class Journey:
 
         # Queue and generate.
         legs.arrive()
+        if world.uploads_first:
+            legs.end_upload()
         self._served = world.env.event()
         self._submit(keep_times=world.streams or world.ledger.tokens is not None)
         service, outcome, reason = yield self._served
@@ -130,15 +133,31 @@ class Journey:
     def airtime(self, tokens: int) -> tuple[int, float, float]:
         return self.legs.airtime_s(tokens) if self.legs else (-1, 0.0, 0.0)
 
+    def uplink(self) -> Uplink:
+        return self.legs.uplink() if self.legs else Uplink()
+
+    def upload_delay_s(self) -> float:
+        return self.legs.upload_delay_s() if self.legs else 0.0
+
+    def claim_band(self, weight: float = 1.0, reserved: float = 0.0) -> None:
+        if self.legs and self.legs.link:
+            self.legs.link.claim(weight, reserved)
+
     def upload(self) -> simpy.Event:
         assert self.legs
         return self._world.env.process(self._upload(self.legs))
 
     def _upload(self, legs: Legs) -> Step:
-        reason = yield from legs.radio("uplink", legs.upload_bytes)
+        """Once it is admitted. A static server's grant takes no time, as in the BALANCE paper."""
+        reason: Reason = ""
+        if self._world.streams:
+            reason = (yield from legs.backhaul("downlink", NOTICE_BYTES)) or (yield from legs.signal("downlink"))
+        reason = reason or (yield from legs.radio("uplink", legs.upload_bytes))
         self.request.sent = int(self._world.env.now)
         reason = reason or (yield from legs.backhaul("uplink", legs.upload_bytes))
         self.request.enter(QUEUE, int(self._world.env.now))
+        if not reason:
+            legs.end_upload()
         return reason
 
     def deliver(self, service: Service) -> None:

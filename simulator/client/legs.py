@@ -1,6 +1,7 @@
 """The radio and the backhaul between one request's device and its server: crossing them, and what to expect of them."""
 
 from collections.abc import Generator
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,14 @@ import simpy
 from simulator.client.world import World
 from simulator.clock import check_life, ticks
 from simulator.network.backhaul import Path
+from simulator.network.bands import SIGNALLING
 from simulator.network.link import Link
 from simulator.network.stream import Delivery
 from simulator.network.transfer import SLOT
 from simulator.policies.api.sender import ChannelState
 from simulator.request import BACKHAUL, DOWNLINK, QUEUE, UPLINK, Floats, Ints, Reason, Request, Route, Service
 from simulator.scenario.radio import Direction
+from simulator.serving.base import Uplink
 
 Step = Generator[simpy.Event, Any, Reason]  # it returns why it failed, or ""
 NOTICE_BYTES = 100  # assumed: a cancellation, a refusal or a grant, with its headers
@@ -39,7 +42,7 @@ class Received(NamedTuple):
 class Legs:
     """On the backhaul too, the direction "uplink" is towards the server, and "downlink" is towards the device."""
 
-    __slots__ = ("_closed", "_routed", "_world", "link", "path", "request", "route")
+    __slots__ = ("_closed", "_routed", "_uploaded", "_world", "link", "path", "request", "route")
 
     def __init__(self, world: World, request: Request) -> None:
         self._world, self.request = world, request
@@ -48,7 +51,7 @@ class Legs:
         self.link = Link(world.access, channel, request) if channel else None
         self.path: Path | None = None  # the last that it took
         self.route = Route(server, *channel.reading(request.arrival // SLOT)) if channel else Route(server, cell)
-        self._routed = self._closed = False
+        self._routed = self._uploaded = self._closed = False
 
     @property
     def upload_bytes(self) -> float:
@@ -62,7 +65,7 @@ class Legs:
     # The request's own way, whose time counts towards its stages.
 
     def radio(self, direction: Direction, size_bytes: float) -> Step:
-        if self.link:
+        if self.link and not self._closed:
             self.request.enter(UPLINK if direction == "uplink" else DOWNLINK, self._now)
             if not (yield from self.link.transfer(direction, size_bytes)):
                 return "dead_link"
@@ -76,6 +79,14 @@ class Legs:
                 return "outage"
         return ""
 
+    def signal(self, direction: Direction) -> Step:
+        """Its announcement or its grant crosses the radio, as a part of its upload."""
+        if self.link and not self._closed:
+            self.request.enter(UPLINK, self._now)
+            if not (yield from self._radio_notice(direction)):
+                return "dead_link"
+        return ""
+
     def choose_server(self) -> Reason:
         world, request = self._world, self.request
         if world.dispatcher:
@@ -87,12 +98,16 @@ class Legs:
         return ""
 
     def arrive(self) -> None:
-        """It has reached its server. From now on a stream's tokens load its cell."""
+        """Its server has heard of it."""
         self.request.enter(QUEUE, self._now)
         self.route.received = self._now - self.request.arrival
         if self.path:
             self.route.backhaul_estimate_s = self.path.time_s(self.upload_bytes) + self.path.delay_s
-        if self.link and self._world.streams:
+
+    def end_upload(self) -> None:
+        """Its server has the prompt. From now on a stream's tokens load its cell."""
+        self._uploaded = True
+        if self.link and self._world.streams and not self._closed:
             self.link.open_stream(self.reply_bytes(1), self._alone_tokens_per_s)
 
     def leave(self, service: Service, reason: Reason) -> None:
@@ -169,7 +184,11 @@ class Legs:
     def _radio_notice(self, direction: Direction) -> Generator[simpy.Event, Any, bool]:
         if not self.link:
             return True
-        return (yield from Link(self._world.access, self.link.channel, self.request).transfer(direction, NOTICE_BYTES))
+        return (
+            yield from Link(self._world.access, self.link.channel, self.request, SIGNALLING).transfer(
+                direction, NOTICE_BYTES
+            )
+        )
 
     # What a policy is told to expect.
 
@@ -204,6 +223,19 @@ class Legs:
             all_s = access_s + (one_s - access_s) * tokens
         outwards_s = self.path.time_s(token_bytes) if self.path else 0.0
         return one_s + outwards_s, all_s + outwards_s
+
+    def uplink(self) -> Uplink:
+        """As things stand now."""
+        size_bytes = 0.0 if self._uploaded else self.upload_bytes
+        cell, left_bytes, bits_per_s = self.link.uplink_state(size_bytes) if self.link else (-1, size_bytes, inf)
+        return Uplink(cell, left_bytes, bits_per_s)
+
+    def upload_delay_s(self) -> float:
+        """From its admission until its server has the prompt, but for the prompt's own time on the air."""
+        delays_s, path = self._world.access.mean_delay_s, self.path
+        upload_s = (delays_s["uplink"] if self.link else 0.0) + (path.time_s(self.upload_bytes) if path else 0.0)
+        grant_s = (delays_s["downlink"] if self.link else 0.0) + (path.time_s(NOTICE_BYTES) if path else 0.0)
+        return upload_s + grant_s * self._world.streams
 
     def airtime_s(self, tokens: int) -> tuple[int, float, float]:
         """Its shared cell, or -1, and for how long its upload and its download would each need all of that cell."""

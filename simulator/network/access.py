@@ -1,5 +1,6 @@
 """The radio access network: what all links share."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import simpy
@@ -21,10 +22,12 @@ _GOLDEN = (5**0.5 - 1) / 2  # its multiples spread users' turns evenly over a pe
 class Access:
     def __init__(
         self, env: simpy.Environment, radio: RadioSettings, scheduler: Plugin | None = None,
-        interference: Interference | None = None,
+        interference: Interference | None = None, class_names: Sequence[str] = ("default",),
     ) -> None:  # fmt: skip
         self.env, self.radio, self.scheduler = env, radio, scheduler
         self.shared = radio.access == "shared"
+        self.by_policy, self.class_names = radio.policies_set_band, class_names
+        self._to_divide: dict[Callable[[], None], None] = {}
         self.delay, self.timeout = ticks(radio.access_delay_s), ticks(radio.timeout_s)
         self.free = {direction: radio.link(direction).free_share for direction in DIRECTIONS}
         uplink, delay_s = radio.uplink, radio.access_delay_s
@@ -56,7 +59,7 @@ class Access:
     def stream_load(self, cell: int) -> StreamLoad:
         if cell not in self._stream_loads:
             on_busy = partial(self.coupling.set_streams, cell) if self.coupling else None
-            self._stream_loads[cell] = StreamLoad(self.env, self.free["downlink"], self.pace, on_busy)
+            self._stream_loads[cell] = StreamLoad(self.env, self.free["downlink"], self.pace, on_busy, self.by_policy)
         return self._stream_loads[cell]
 
     def join(self, transfer: Transfer, done: simpy.Event) -> None:
@@ -65,6 +68,17 @@ class Access:
             done.succeed(False)
         else:
             self.cell(transfer.channel, transfer.direction, transfer.time).join(transfer, done)
+
+    def divide_soon(self, divide: Callable[[], None]) -> None:
+        """Has a cell work its shares out again in this instant, once, however many weights a decision changes."""
+        if not self._to_divide:
+            self.env.timeout(0).callbacks.append(self._divide)
+        self._to_divide[divide] = None
+
+    def _divide(self, _: simpy.Event) -> None:
+        due, self._to_divide = self._to_divide, {}
+        for divide in due:
+            divide()
 
     def _oldest(self) -> int:
         opened = (stream.opened for load in self._stream_loads.values() for stream in load.streams)

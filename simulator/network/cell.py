@@ -1,4 +1,4 @@
-"""One direction of a shared cell: processor sharing, in which each transfer has an equal part of the time."""
+"""One direction of a shared cell: processor sharing, in equal parts or in those that a policy asks for."""
 
 from collections import deque
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from collections.abc import Callable
 import simpy
 
 from simulator.clock import NEVER, ticks
+from simulator.network.bands import policy_fractions
 from simulator.network.coupling import LoadCoupling
 from simulator.network.transfer import SLOT, Transfer
 from simulator.scenario.radio import Direction, RadioSettings
@@ -26,7 +27,7 @@ class Cell:
         self._free = radio.link(direction).free_share
         # A device at its power cap sends harder in a part of the band, so there the band is split, and not the time.
         self._splits = direction == "uplink" and radio.uplink.controls_power
-        self._parts = 1
+        self._by_policy = radio.policies_set_band
         self._most, self._timeout = radio.max_transfers, ticks(radio.timeout_s)
         self._active: dict[Transfer, simpy.Event] = {}
         self._waiting: deque[tuple[int, Transfer, simpy.Event]] = deque()  # with when each is given up
@@ -41,6 +42,7 @@ class Cell:
         if self._coupling:
             self._coupling.watch(self)
         if len(self._active) < self._most:
+            transfer.parts = self.parts_for(len(self._active) + 1)
             self._activate(transfer, done, now)
         else:
             self._waiting.append((now + self._timeout, transfer, done))
@@ -52,6 +54,14 @@ class Cell:
             self._count(transfer)
             self._active.pop(transfer).succeed(False)
             self._plan(self._now)
+
+    def divide_anew(self) -> None:
+        """A transfer's weight or its reserved part has changed."""
+        self._advance(self._now)
+        self._plan(self._now)
+
+    def left_bytes(self, transfer: Transfer) -> float:
+        return transfer.left_at(self._now) if transfer in self._active else max(transfer.left_bytes, 0.0)
 
     def prospects(self) -> tuple[float, int]:
         """The share that one more transfer could expect, and the parts into which the band would then be split."""
@@ -81,7 +91,7 @@ class Cell:
     def _advance(self, now: int) -> None:
         for transfer in self._active:
             if transfer.time != now:
-                transfer.advance(now, self._free / len(self._active))
+                transfer.advance(now, transfer.share)
 
     def _activate(self, transfer: Transfer, done: simpy.Event, now: int) -> None:
         transfer.time = now
@@ -89,7 +99,7 @@ class Cell:
         if self._coupling:
             count = min(count, self._coupling.known_slots() - first)
         if self._splits:
-            transfer.channel = transfer.channel.in_part(self._parts)
+            transfer.channel = transfer.channel.in_part(transfer.parts)
         spells = transfer.channel.cells(first, first + count)
         if spells[0][1] == self.number:
             transfer.look_ahead(spells[1][0] - first if len(spells) > 1 else count)
@@ -111,10 +121,24 @@ class Cell:
             else:
                 transfer.progress = now
                 self._activate(transfer, done, now)
-        if self._splits and self._parts != (parts := self.parts_for(len(self._active))):
-            self._parts = parts
-            self._renew(list(self._active))
+        self._divide()
         self._sleep(now, waiting[0][0] if waiting else NEVER)
+
+    def _divide(self) -> None:
+        """Gives each transfer its share."""
+        if not (count := len(self._active)):
+            return
+        fractions = policy_fractions(self._active) if self._by_policy else [1 / count] * count
+        moved = []
+        for transfer, fraction in zip(self._active, fractions, strict=True):
+            transfer.share = self._free * fraction
+            if self._splits and transfer.parts != (parts := self.parts_for(min(int(1 / fraction + 1e-6), self._most))):
+                transfer.parts = parts
+                moved.append(transfer)
+        if moved:
+            self._renew(moved)
+            if len(self._active) < count:  # some have been handed over
+                self._divide()
 
     def _renew(self, transfers: list[Transfer]) -> None:
         for transfer in transfers:
@@ -124,7 +148,7 @@ class Cell:
     def _sleep(self, now: int, latest: int) -> None:
         soonest, due, finished = latest, None, False
         for transfer in self._active:
-            finish = transfer.finish(self._free / len(self._active))
+            finish = transfer.finish(transfer.share)
             if (time := transfer.end if finish is None else finish) < soonest:
                 soonest, due, finished = time, transfer, finish is not None
         self._wake = None

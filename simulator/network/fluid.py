@@ -4,11 +4,12 @@ from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from itertools import islice
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import simpy
 
+from simulator.network.bands import weighted_shares
 from simulator.network.transfer import LAG_SLOTS, SLOT
 from simulator.radio.channel import Amounts, Channel, Reading, spans
 from simulator.scenario.radio import Direction
@@ -51,28 +52,16 @@ def fair_share(streams: int, duties: list[float]) -> float:
     return left / (1 + each * greedy)
 
 
-class StreamLoad:
-    """The streams that are open in one cell, and the share of its time that each has had."""
+class ShareHistory:
+    """The share of a cell's time that a stream has had, slot by slot."""
 
-    def __init__(
-        self, env: simpy.Environment, free: float, pace: Pace, on_busy: Callable[[float], None] | None
-    ) -> None:
-        """`on_busy` is told the share of all time in which the cell sends tokens, whenever that changes."""
-        self._env, self._free, self._pace, self._on_busy = env, free, pace, on_busy
-        self.streams: dict[Any, float] = {}  # the cell's time that one token of each takes; infinite with a backlog
+    def __init__(self, env: simpy.Environment, free: float) -> None:
+        self._env, self._free = env, free
         self._slots, self._shares = array("q", [-1]), array("d", [free])
         self.share = free
         # Until `_revised` fires the share stays at or below this, so a backlog can sleep until its soonest end.
         self.ceiling = free
         self._revised: simpy.Event | None = None
-
-    def enter(self, stream: object, token_s: float) -> None:
-        self.streams[stream] = token_s
-        self._record()
-
-    def leave(self, stream: object) -> None:
-        del self.streams[stream]
-        self._record()
 
     def revised(self) -> simpy.Event:
         """Fires when the ceiling moves."""
@@ -87,16 +76,7 @@ class StreamLoad:
         edges = np.array([first, *self._slots[low:high], stop])
         return np.array(self._shares[low - 1 : high]).repeat(edges[1:] - edges[:-1])
 
-    def _record(self) -> None:
-        share, streams = self._free, len(self.streams)
-        if streams > 1 or self._on_busy:
-            scale = self._pace.tokens_per_s / self._free
-            sample = islice(reversed(self.streams.values()), _SAMPLED)
-            duties = [duty if (duty := token_s * scale) < 1 else 1.0 for token_s in sample]
-            if self._on_busy:
-                self._on_busy(self._free * min(sum(duties) * streams / max(len(duties), 1), 1))
-            if streams > 1:
-                share *= fair_share(streams, duties)
+    def record(self, share: float) -> None:
         if share == self.share:
             return
         slot = int(self._env.now) // SLOT + LAG_SLOTS
@@ -106,9 +86,75 @@ class StreamLoad:
         self.share = self._shares[-1] = share
         if not share <= self.ceiling < share * _HEADROOM**2:
             self.ceiling = min(share * _HEADROOM, self._free)
-            if revised := self._revised:
-                self._revised = None
-                revised.succeed()
+            self._revise()
+
+    def branch(self, since: int) -> "ShareHistory":
+        """A copy from that time on, for a stream whose share is going to differ from the others'."""
+        own, start = ShareHistory(self._env, self._free), bisect_right(self._slots, since // SLOT) - 1
+        own._slots, own._shares = self._slots[start:], self._shares[start:]
+        own._slots[0], own.share, own.ceiling = -1, self.share, self.ceiling
+        self._revise()  # its backlog must watch the copy
+        return own
+
+    def _revise(self) -> None:
+        if revised := self._revised:
+            self._revised = None
+            revised.succeed()
+
+
+class OpenStream(Protocol):
+    opened: int
+    weight: float
+    own_histories: dict["StreamLoad", ShareHistory]  # in the cells where weights have differed while it was there
+
+
+class StreamLoad:
+    """The streams that are open in one cell, and the share of its time that each has had."""
+
+    def __init__(
+        self, env: simpy.Environment, free: float, pace: Pace, on_busy: Callable[[float], None] | None,
+        weighted: bool = False,
+    ) -> None:  # fmt: skip
+        """`on_busy` is told the share of all time in which the cell sends tokens, whenever that changes."""
+        self._free, self._pace, self._on_busy, self._weighted = free, pace, on_busy, weighted
+        self.streams: dict[OpenStream, float] = {}  # the cell's time that one token takes; infinite with a backlog
+        self.common = ShareHistory(env, free)  # at equal weights
+
+    def history(self, stream: OpenStream) -> ShareHistory:
+        return stream.own_histories.get(self, self.common)
+
+    def enter(self, stream: OpenStream, token_s: float) -> None:
+        self.streams[stream] = token_s
+        self.divide()
+
+    def leave(self, stream: OpenStream) -> None:
+        del self.streams[stream]
+        self.divide()
+
+    def divide(self) -> None:
+        share, streams, scale = self._free, len(self.streams), self._pace.tokens_per_s / self._free
+        if streams > 1 or self._on_busy:
+            sample = islice(reversed(self.streams.values()), _SAMPLED)
+            duties = [duty if (duty := token_s * scale) < 1 else 1.0 for token_s in sample]
+            if self._on_busy:
+                self._on_busy(self._free * min(sum(duties) * streams / max(len(duties), 1), 1))
+            if streams > 1:
+                share *= fair_share(streams, duties)
+        if self._weighted:
+            self._divide_by_weight(share, scale)
+        self.common.record(share)
+
+    def _divide_by_weight(self, equal_share: float, scale: float) -> None:
+        weights = [stream.weight for stream in self.streams]
+        shares = [equal_share] * len(weights)
+        if differ := len(set(weights)) > 1:
+            duties = np.minimum(np.array([*self.streams.values()]) * scale, 1)
+            shares = (self._free * weighted_shares(duties, np.array(weights))).tolist()
+        for stream, share in zip(self.streams, shares, strict=True):
+            if differ and self not in stream.own_histories:
+                stream.own_histories[self] = self.common.branch(stream.opened)
+            if own := stream.own_histories.get(self):
+                own.record(share)
 
 
 class SharedDownlink(Channel):
@@ -117,7 +163,11 @@ class SharedDownlink(Channel):
     __slots__ = ("_assumed", "_channel", "_known", "_loads")
 
     def __init__(
-        self, channel: Channel, loads: Callable[[int], StreamLoad], known: int, assumed: Callable[[StreamLoad], float]
+        self,
+        channel: Channel,
+        loads: Callable[[int], ShareHistory],
+        known: int,
+        assumed: Callable[[ShareHistory], float],
     ) -> None:
         self._channel, self._loads, self._known, self._assumed = channel, loads, known, assumed
 

@@ -1,11 +1,12 @@
 """A request's use of its user's radio, with bandwidth of its own or in a shared cell."""
 
 from collections.abc import Callable, Generator
+from math import inf
 from typing import Any
 
 import simpy
 
-from simulator.clock import SECOND, ticks
+from simulator.clock import NEVER, SECOND, ticks
 from simulator.network.access import Access
 from simulator.network.cell import Cell
 from simulator.network.outflow import Outflow
@@ -23,17 +24,28 @@ _SEVERAL = 4  # transfers. A device at its power cap fills a part of the band be
 
 class Link:
     __slots__ = (
-        "_access", "_crowded", "_estimates", "_foreseen", "_outflow", "_request", "_spent", "_token_bytes", "_transfer",
+        "_access",
+        "_crowded",
+        "_estimates",
+        "_foreseen",
+        "_outflow",
+        "_request",
+        "_reserved",
+        "_spent",
+        "_token_bytes",
+        "_transfer",
+        "_weight",
         "channel",
     )  # fmt: skip
 
-    def __init__(self, access: Access, channel: Channel, request: Request) -> None:
+    def __init__(self, access: Access, channel: Channel, request: Request, weight: float = 1.0) -> None:
         self._access, self.channel, self._request = access, channel, request
         # By direction: until when it holds, the shared cell, and the seconds that a byte takes, by parts of the band.
         self._estimates: dict[Direction, tuple[int, Cell | None, dict[int, float]]] = {}
         self._transfer: tuple[Transfer, int, float] | None = None  # in a shared cell: with its start and its bytes
         self._outflow: Outflow | None = None
         self._token_bytes = 0.0
+        self._weight, self._reserved = weight, 0.0  # what its policy has asked of its cell
         # Time spent in shared cells, and how much of it was waiting for other users. Then both as last estimated.
         self._spent = self._crowded = 0
         self._foreseen: dict[Direction, tuple[float, float]] = {}
@@ -56,7 +68,7 @@ class Link:
         alone_s = min(size_bytes * byte_s[1] / free, LONGEST_TRANSFER_S)
         if cell is None:
             return delay_s + alone_s
-        share, parts = (access.stream_load(cell.number).share, 1) if streamed else cell.prospects()
+        share, parts = (access.stream_load(cell.number).common.share, 1) if streamed else cell.prospects()
         if parts not in byte_s:
             byte_s[parts] = abs(_byte_s(self.channel.in_part(parts), direction, until - _FRESH))
         sending_s = min(size_bytes * byte_s[parts] / share, LONGEST_TRANSFER_S)
@@ -72,6 +84,25 @@ class Link:
             byte_s[parts] = abs(_byte_s(self.channel.in_part(parts), direction, until - _FRESH))
         return cell.number, min(size_bytes * byte_s[parts] / self._access.free[direction], LONGEST_TRANSFER_S)
 
+    def uplink_state(self, size_bytes: float) -> tuple[int, float, float]:
+        """Its shared cell or -1, what is left of an upload of that size, and its expected bits a second alone."""
+        _, cell, byte_s = self._known("uplink")
+        if self._transfer and size_bytes and (transfer := self._transfer[0]).direction == "uplink":
+            size_bytes = self._cell_of(transfer).left_bytes(transfer)
+        return cell.number if cell else -1, size_bytes, max(8 * self._access.free["uplink"] / byte_s[1], 0.0)
+
+    def claim(self, weight: float, reserved: float) -> None:
+        """Its policy gives it a weight in its cell, or reserves a part of the uplink. Only some cells listen."""
+        if not self._access.by_policy or (weight, reserved) == (self._weight, self._reserved):
+            return
+        self._weight, self._reserved = weight, reserved
+        if self._outflow:
+            self._outflow.reweigh(weight)
+        if self._transfer:
+            transfer = self._transfer[0]
+            transfer.weight, transfer.reserved = weight, reserved * (transfer.direction == "uplink")
+            self._access.divide_soon(self._cell_of(transfer).divide_anew)
+
     def transfer(self, direction: Direction, size_bytes: float) -> Generator[simpy.Event, bool, bool]:
         """Lives through the fades. False if the link made no progress for `timeout_s`, or was closed."""
         access, env, request = self._access, self._access.env, self._request
@@ -84,7 +115,15 @@ class Link:
         transfer = Transfer(self.channel, direction, size_bytes, now + wait, access.timeout)
         self._transfer = transfer, transfer.time, transfer.left_bytes
         if access.scheduler:
-            transfer.sender = request.user, request.arrival, request.expected_deadline()
+            due_s = inf if request.deadline == NEVER else request.expected_deadline() / SECOND
+            transfer.sender = (
+                request.user,
+                request.arrival / SECOND,
+                due_s,
+                request.id,
+                access.class_names[request.group],
+            )
+        transfer.weight, transfer.reserved = self._weight, self._reserved * (direction == "uplink")
         done = env.event()
         env.timeout(wait).callbacks.append(lambda _: access.join(transfer, done))
         arrived = yield done
@@ -96,7 +135,7 @@ class Link:
         self._token_bytes = token_bytes
         if self._access.shared:
             self._access.pace.assume(alone_tokens_per_s)
-            self._outflow = Outflow(self._access, self.channel, token_bytes)
+            self._outflow = Outflow(self._access, self.channel, token_bytes, self._weight)
 
     def stream(self, origin: int, ready: Floats) -> Generator[simpy.Event, Any, Delivery]:
         """All the stream's tokens, which reach the cell `ready` ticks after `origin`. Returns by the last's arrival."""
@@ -123,8 +162,11 @@ class Link:
         if self._transfer:
             transfer = self._transfer[0]
             transfer.dead = True
-            self._access.cell(self.channel, transfer.direction, transfer.time).abandon(transfer)
+            self._cell_of(transfer).abandon(transfer)
             self._end_transfer(failed=False)
+
+    def _cell_of(self, transfer: Transfer) -> Cell:
+        return self._access.cell(self.channel, transfer.direction, transfer.time)
 
     def _alone(self, origin: int, ready: Floats) -> Delivery:
         access = self._access

@@ -10,7 +10,7 @@ import simpy
 
 from simulator.clock import NEVER, SECOND
 from simulator.network.access import Access
-from simulator.network.fluid import SharedDownlink, StreamLoad
+from simulator.network.fluid import SharedDownlink, ShareHistory, StreamLoad
 from simulator.network.stream import Delivery, Stream
 from simulator.network.transfer import LAG_SLOTS, LONGEST, SLOT
 from simulator.radio.channel import SLOT_S, Channel
@@ -24,14 +24,31 @@ _LATEST, _CEILING = attrgetter("share"), attrgetter("ceiling")
 class Outflow:
     """Times in `ready` are those at which tokens could first be sent, in ticks after `origin`."""
 
-    __slots__ = ("_access", "_backlogged", "_channel", "_load", "_moved", "_token_bytes", "opened")
+    __slots__ = (
+        "_access",
+        "_backlogged",
+        "_channel",
+        "_load",
+        "_moved",
+        "_token_bytes",
+        "opened",
+        "own_histories",
+        "weight",
+    )
 
-    def __init__(self, access: Access, channel: Channel, token_bytes: float) -> None:
+    def __init__(self, access: Access, channel: Channel, token_bytes: float, weight: float = 1.0) -> None:
         self._access, self._channel, self._token_bytes = access, channel, token_bytes
         self.opened, self._backlogged = int(access.env.now), False
         self._load: StreamLoad | None = None  # that it is part of, until it is closed
         self._moved: simpy.Event | None = None  # wakes a backlog that must now watch another cell
+        self.weight = weight
+        self.own_histories: dict[StreamLoad, ShareHistory] = {}
         self._follow()
+
+    def reweigh(self, weight: float) -> None:
+        self.weight = weight
+        if self._load:
+            self._access.divide_soon(self._load.divide)
 
     def deliver(self, origin: int, ready: Floats) -> Generator[simpy.Event, Any, Delivery]:
         """All its tokens. Past the cells' history it assumes the best, and looks again just before that end."""
@@ -42,7 +59,7 @@ class Outflow:
             delivery, known = self._deliver(origin, ready, _CEILING), (int(env.now) // SLOT + LAG_SLOTS) * SLOT
             if (end := delivery.end(origin)) <= known or not self._load:
                 break
-            revised = self._load.revised()  # first, since declaring a backlog may itself move the ceiling
+            revised = self._load.history(self).revised()  # first, since declaring a backlog may itself move the ceiling
             if end > final + LAG_SLOTS * SLOT:
                 self._backlogged = True
                 self._load.enter(self, inf)
@@ -66,10 +83,13 @@ class Outflow:
             self._load = None
             load.leave(self)
 
-    def _deliver(self, origin: int, ready: Floats, assumed: Callable[[StreamLoad], float]) -> Delivery:
+    def _deliver(self, origin: int, ready: Floats, assumed: Callable[[ShareHistory], float]) -> Delivery:
         access = self._access
-        channel = SharedDownlink(self._channel, access.stream_load, int(access.env.now) // SLOT + LAG_SLOTS, assumed)
+        channel = SharedDownlink(self._channel, self._history, int(access.env.now) // SLOT + LAG_SLOTS, assumed)
         return Stream(channel, origin, ready, self._token_bytes, 1.0, access.timeout).deliver()
+
+    def _history(self, cell: int) -> ShareHistory:
+        return self._access.stream_load(cell).history(self)
 
     def _follow(self, woken: simpy.Event | None = None) -> None:
         """Puts its load on the cell that serves its user, and comes back when that may have changed."""

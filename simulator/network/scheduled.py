@@ -1,13 +1,12 @@
 """A shared cell whose scheduler decides slot by slot, for as long as two or more transfers contend."""
 
 from dataclasses import dataclass, field
-from math import inf
 from typing import Any
 
 import numpy as np
 import simpy
 
-from simulator.clock import NEVER, SECOND
+from simulator.clock import SECOND
 from simulator.errors import PluginError
 from simulator.network.cell import Cell, Join
 from simulator.network.coupling import LoadCoupling
@@ -49,6 +48,11 @@ class ScheduledCell(Cell):
         self._scheduler: CellScheduler = scheduler.make()
         self._contenders: dict[Transfer, _Contender] = {}
 
+    def left_bytes(self, transfer: Transfer) -> float:
+        if transfer in self._contenders:  # as of the start of this slot
+            return max(self._left_bytes.item(list(self._contenders).index(transfer)), 0.0)
+        return super().left_bytes(transfer)
+
     def _advance(self, now: int) -> None:
         if not self._contenders:
             super()._advance(now)
@@ -61,6 +65,7 @@ class ScheduledCell(Cell):
         ):
             transfer.airtime += slots * SLOT * self._free
             contender.throughput = throughput
+            transfer.end = max(transfer.end, now)  # it may have been found starved when the cell reported its load
             if left_bytes < transfer.left_bytes:
                 contender.served = now
             elif now - contender.served >= self._timeout:
@@ -75,9 +80,7 @@ class ScheduledCell(Cell):
             return
         self._contenders = {transfer: self._contender(transfer) for transfer in self._active}
         self._time = now
-        self._until = min(
-            latest, *(transfer.end for transfer in self._active), (self._time // SLOT + _BLOCK_SLOTS) * SLOT
-        )
+        self._until = min(latest, *(transfer.end for transfer in self._active), (now // SLOT + _BLOCK_SLOTS) * SLOT)
         self._lay_out()
         self._decide()
 
@@ -104,18 +107,15 @@ class ScheduledCell(Cell):
         self._throughput = _frozen(np.array([each.throughput for each in contenders]))
         self._left_bytes = _frozen(np.array([transfer.left_bytes for transfer in transfers]))
         self._slots_had = np.zeros(len(transfers))
-        users, arrivals, deadlines = zip(*(transfer.sender for transfer in transfers), strict=True)
-        deadlines_s = [inf if deadline == NEVER else deadline / SECOND for deadline in deadlines]
-        self._senders: list[Any] = [
-            _frozen(np.array(each)) for each in (users, [a / SECOND for a in arrivals], deadlines_s)
-        ]
+        columns = zip(*(transfer.sender for transfer in transfers), strict=True)
+        self._senders: list[Any] = [_frozen(np.array(column)) for column in columns]
 
     def _decide(self) -> None:
         """Shares out what is left of this slot, and sleeps until it ends or a transfer does."""
         now = self._time
         slot, row = now // SLOT, now // SLOT - self._first
         end, due, finished = min((slot + 1) * SLOT, self._until), None, False
-        if now < end:
+        if now < end and self._left_bytes.min() > 0:  # otherwise one has ended, and leaves first
             view = CellView(
                 now / SECOND, self.number, self._direction, self._chosen[row], self._mean_rate, self._throughput,
                 self._left_bytes, *self._senders,

@@ -74,10 +74,10 @@ class Transfer:
 
     __slots__ = (
         "_give_up", "_position", "_timeout", "_window", "airtime", "channel", "counted", "dead", "direction", "end",
-        "left_bytes", "next_slots", "progress", "sender", "time",
+        "left_bytes", "next_slots", "parts", "progress", "reserved", "sender", "share", "time", "weight",
     )  # fmt: skip
 
-    sender: tuple[int, int, int]  # for a cell's scheduler: the user, and its request's arrival and deadline
+    sender: tuple[int, float, float, int, str]  # for a cell's scheduler: the last five fields of a `CellView`
 
     def __init__(self, channel: Channel, direction: Direction, size_bytes: float, start: int, timeout: int) -> None:
         self.channel, self.direction = channel, direction
@@ -86,6 +86,8 @@ class Transfer:
         self.progress = start  # the last time before that end at which bytes move
         self.airtime = self.counted = 0.0  # the ticks that it has had of its cell, and those that have interfered
         self.dead = False  # it is given up at the end of its window
+        self.share, self.parts = 0.0, 1  # of its cell's time, and how many times narrower than the band its own is
+        self.weight, self.reserved = 1.0, 0.0  # from a policy: a weight, or else a fixed part of the band
         self._timeout, self._give_up = timeout, start + LONGEST
         self.next_slots = 3 + int(size_bytes) // _USUAL_SLOT_BYTES if size_bytes < _SMALL_BYTES else 192
 
@@ -116,6 +118,10 @@ class Transfer:
         if (time := self._window.reaches(target)) < self.time:
             time = self.time
         return time if time <= self.end else None
+
+    def left_at(self, time: int) -> float:
+        """The bytes that it will still have to send then, within its window."""
+        return max(self.left_bytes - (self._window.passed_by(time) - self._position) * self.share, 0.0)
 
     def advance(self, time: int, share: float) -> None:
         position = self._window.passed_by(time)

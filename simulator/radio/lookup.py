@@ -22,6 +22,7 @@ def find_radio(
     elif radio.access != "shared" or radio.model == "none":
         raise InputError('cell_scheduler: there is no cell to share. Set radio.access = "shared", and a radio.model.')
     if not isinstance(scheduler, str) or is_reference(scheduler):
+        radio = radio.model_copy(update={"scheduler": "equal"}) if radio.scheduler == "policy" else radio
         return radio, channel, find_plugin("cell scheduler", scheduler, "shares(view)")
     if scheduler not in SCHEDULERS:
         raise InputError(f"cell_scheduler: there is no '{scheduler}'. {suggest(scheduler, SCHEDULERS)}")

@@ -22,6 +22,8 @@ class CellView(NamedTuple):
     user: Ints
     arrival_s: Floats  # of its request
     deadline_s: Floats  # its request's, on the clock; infinite if there is none
+    id: Ints  # its request's, as in `Job.id`
+    class_name: Sequence[str]
 
 
 class CellScheduler(Protocol):
@@ -53,7 +55,7 @@ class DeadlineAware:
         return ProportionalFair().shares(view)
 
 
-SCHEDULERS = {"equal": None, "proportional-fair": ProportionalFair, "deadline": DeadlineAware}
+SCHEDULERS = {"equal": None, "proportional-fair": ProportionalFair, "deadline": DeadlineAware, "policy": None}
 
 
 def _all_to_highest(priority: Floats) -> Floats:

@@ -104,6 +104,8 @@ class ServerLog:
     decides: bool = True  # its policy is asked as the run goes
     busy: int = 0  # ticks with a batch on the GPU
     work: int = 0  # the part of that which went on sequences' own work, had they had the whole GPU
+    sets_band: bool = False  # the cells follow the band shares or weights that its policy gives
+    band_unheeded: bool = False  # it gave some, and they do not
     deviceless: int = 0  # requests that were to draft on a device, and could not
     limited_epochs: int = 0  # decisions that saw only `max_candidates` of those waiting
     _epochs: "array[float]" = field(default_factory=lambda: array("d"))

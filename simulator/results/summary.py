@@ -69,6 +69,11 @@ def run_notes(scenario: Scenario, requests: Requests, servers: Sequence[ServerLo
         )
     if any(server.settings.decision_delay_s and not server.decides for server in servers):
         notes.append(f"{scenario.policy} makes no decisions, so server.decision_delay_s has none to delay.")
+    if any(server.band_unheeded for server in servers):
+        notes.append(
+            f"The cells did not follow {scenario.policy}'s band shares or weights. "
+            'They do with radio.access = "shared" and radio.scheduler = "policy".'
+        )
     if deviceless := sum(server.deviceless for server in servers):
         notes.append(
             f"{deviceless:,} requests ran under AD and not on a device: their class has no device, or they leave no "

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import Field, create_model, model_validator
 
+from simulator.errors import InputError
 from simulator.scenario.mapping import ColumnName, TableKeys
 from simulator.scenario.radio import MAX_SPEED_M_PER_S
 from simulator.scenario.server import ServerSettings
@@ -35,6 +36,8 @@ class Site(_ServerKeys):
 
     def settings(self, base: ServerSettings, where: str) -> ServerSettings:
         own = self.model_dump(include=set(ServerSettings.model_fields), exclude_none=True)
+        if own.get("admission", base.admission) != base.admission:
+            raise InputError(f"{where}.admission: a request sets out before it has a server. Set server.admission.")
         return validate(ServerSettings, base.model_dump(exclude_none=True) | own, where) if own else base
 
 

@@ -99,8 +99,8 @@ class RadioSettings(FollowingSection):
     """`fading` after 3GPP, `trace` for measured channels, or `none` for a radio that takes no time."""
     access: Literal["dedicated", "shared"] = "dedicated"
     """Whether each user has the bands to itself (`dedicated`), or a cell's users divide them (`shared`)."""
-    scheduler: Literal["equal", "proportional-fair", "deadline"] = "equal"
-    """How a shared cell divides its time."""
+    scheduler: Literal["equal", "proportional-fair", "deadline", "policy"] = "equal"
+    """How a shared cell divides its time. `policy` follows the band shares or weights that the policy gives."""
     environment: Literal["umi", "uma", "rma", "inh"] = "umi"
     """3GPP's urban micro (`umi`), urban macro (`uma`), rural macro (`rma`) or indoor office (`inh`)."""
     carrier_hz: float = Field(3.5e9, ge=0.5e9, le=100e9)
@@ -143,6 +143,10 @@ class RadioSettings(FollowingSection):
 
     def link(self, direction: Direction) -> LinkSettings:
         return self.uplink if direction == "uplink" else self.downlink
+
+    @property
+    def policies_set_band(self) -> bool:
+        return self.scheduler == "policy" and self.access == "shared" and self.model != "none"
 
     @property
     def real_cells(self) -> bool:

@@ -77,6 +77,8 @@ class ServerSettings(FollowingSection):
     """The token budget of a continuous pass. By default the engine's."""
     max_sequences: Count = 256
     """The most requests in a continuous batch. By default the engine's."""
+    admission: Literal["after-upload", "before-upload"] = "after-upload"
+    """With `before-upload` a request announces itself, and uploads once a continuous policy has admitted it."""
     max_waiting: Whole | None = Field(None, ge=0)
     """A request is refused at once if the batch has no room and this many already wait."""
     prefix_cache: bool = True

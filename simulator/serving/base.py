@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from math import inf
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import simpy
 
@@ -18,6 +19,12 @@ from simulator.serving.gpu import RunningGpu
 
 # A policy that leaves the GPU idle for this many epochs in a row has turned its candidates away.
 PATIENCE_EPOCHS = 1200
+
+
+class Uplink(NamedTuple):
+    cell: int = -1  # if it is shared
+    upload_bytes: float = 0.0  # still to send
+    uplink_bits_per_s: float = inf  # expected, with the whole band
 
 
 class Client(Protocol):
@@ -41,6 +48,14 @@ class Client(Protocol):
 
     def airtime(self, tokens: int) -> tuple[int, float, float]:
         """Its shared cell, or -1, and for how long its upload and its download would each need all of that."""
+
+    def uplink(self) -> Uplink: ...
+
+    def upload_delay_s(self) -> float:
+        """Expected, from its admission until its prompt is here, but for the prompt's own time on the air."""
+
+    def claim_band(self, weight: float = 1.0, reserved: float = 0.0) -> None:
+        """Gives it a weight in its cell, or a fixed part of the cell's uplink."""
 
     def upload(self) -> simpy.Event:
         """Starts the upload, for a server that admits first. The event's value is "" or why it failed."""

@@ -22,6 +22,7 @@ def build_server(
     acceptance: Acceptance,
     policies: Plugin,
     costs: Plugin | None,
+    sets_band: bool = False,
 ) -> Server[Any]:
     """A server with its own policy object, and its own cost model if the user gave one."""
     machine, policy, policy_name = build_machine(settings), policies.make(), policies.name
@@ -39,7 +40,16 @@ def build_server(
     if costs:
         cost = PluggedCost(costs.name, costs.make(), machine.slowed(1 / settings.slowdown), settings.slowdown)
         machine = cost.planned()
-    parts = env, settings, machine, acceptance, ServerLog(name, settings, machine), policy, policy_name, cost
+    parts = (
+        env,
+        settings,
+        machine,
+        acceptance,
+        ServerLog(name, settings, machine, sets_band=sets_band),
+        policy,
+        policy_name,
+        cost,
+    )
     if hasattr(policy, "plan"):
         from simulator.serving.static.server import StaticServer
 

@@ -41,6 +41,9 @@ def checked_decision(name: str, view: View, decision: Any) -> Decision:
     require(isinstance(on_devices, _MAPPING), "device_depths is a mapping from id to depth")
     if on_devices and (rule := _broken_device_rule(view, on_devices)):
         raise PluginError("policy", name, rule)
+    require(isinstance(weights := decision.band_weights, _MAPPING), "band_weights is a mapping from id to weight")
+    if weights and (rule := _broken_band_rule(view, weights)):
+        raise PluginError("policy", name, rule)
     require(isinstance(decision.depths, _MAPPING), "depths is a mapping from id to depth")
     try:
         admit, reject, depths = list(decision.admit), list(decision.reject), dict(decision.depths)
@@ -56,6 +59,7 @@ def checked_decision(name: str, view: View, decision: Any) -> Decision:
         list(map(int, admit)), list(map(int, reject)), depths, decision.draft_loaded, review_s, quiet_s,
         None if cap is None else int(cap), int(depth), bool(decision.by_deadline), bool(decision.drop_hopeless),
         {int(number): int(drafts) for number, drafts in on_devices.items()}, int(device_depth), stale_s,
+        band_weights={int(number): float(weight) for number, weight in weights.items()},
     )  # fmt: skip
 
 
@@ -88,4 +92,14 @@ def _broken_device_rule(view: View, depths: Mapping[int, int]) -> str:
             return f"request {number} is not waiting or running with a device, so it cannot draft on one"
         if not isinstance(depth, _WHOLE) or not 1 <= depth <= MAX_DRAFT_TOKENS:
             return f"{_DEVICE_DEPTH}, not {depth!r}"
+    return ""
+
+
+def _broken_band_rule(view: View, weights: Mapping[int, float]) -> str:
+    known = {job.id for job in (*view.waiting, *view.running)}
+    for number, weight in weights.items():
+        if number not in known:
+            return f"request {number} is neither waiting nor running, so it cannot have a band weight"
+        if not isinstance(weight, _REAL) or not 0 <= weight < np.inf:
+            return f"a band weight is a finite number, 0 or more, not {weight!r:.60}"
     return ""

@@ -55,6 +55,7 @@ class Formulas:
     ) -> None:  # fmt: skip
         self.sharing, self.eligible, self._machine = sharing, eligible, machine
         self.input_tokens, self.budget_s = users.input_tokens, users.budget_s
+        self.earliest_s = earliest_s
         self.ready_s = np.maximum(users.upload_s, earliest_s)
         rounds = round_parts(machine, depth) if sharing == "partitioned" else (machine.round(depth),)
         self._costs = [StepCosts.of(each) for each in rounds]

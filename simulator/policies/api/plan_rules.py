@@ -4,6 +4,8 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from simulator.errors import PluginError
 from simulator.policies.api.problem import Batch, Plan, Problem
 
@@ -15,7 +17,7 @@ def checked_plan(name: str, problem: Problem, plan: Any) -> Plan:
     if rule := _broken_form(problem, plan):
         raise PluginError("policy", name, rule)
     batches = [
-        Batch(batch.mode, list(map(int, batch.users)), float(batch.compute_share))
+        Batch(batch.mode, list(map(int, batch.users)), float(batch.compute_share), _band_shares(batch))
         for batch in plan.batches
         if len(batch.users)
     ]
@@ -27,6 +29,10 @@ def checked_plan(name: str, problem: Problem, plan: Any) -> Plan:
     if rule := _broken_limit(problem, checked):
         raise PluginError("policy", name, rule)
     return checked
+
+
+def _band_shares(batch: Batch) -> list[float] | None:
+    return None if batch.band_shares is None else list(map(float, batch.band_shares))
 
 
 def _broken_form(problem: Problem, plan: Any) -> str | None:
@@ -48,6 +54,16 @@ def _broken_form(problem: Problem, plan: Any) -> str | None:
                 return f"a user is named by its place in problem.users, not by {user!r:.60}"
             if not 0 <= int(user) < len(problem.users):
                 return f"user {user} is not waiting"
+        if (shares := batch.band_shares) is not None:
+            if not isinstance(shares, list | tuple | np.ndarray) or len(shares) != len(batch.users):
+                return (
+                    f"band_shares needs one number for each of its batch's {len(batch.users)} users, not {shares!r:.60}"
+                )
+            for user, share in zip(batch.users, shares, strict=True):
+                if not isinstance(share, Real) or not 0 <= float(share) <= 1 + 1e-9:
+                    return f"a band share is a number from 0 to 1, not {share!r:.60}"
+                if not share and problem.users[user].upload_bytes:
+                    return f"user {user} has bytes to upload, so its band share must be above 0"
     return None
 
 
@@ -66,6 +82,8 @@ def _broken_limit(problem: Problem, plan: Plan) -> str | None:
         return f"every batch, the running one too, needs a compute share of at least {LEAST_SHARE:g}"
     if sum(shares) > 1 + 1e-9:
         return f"compute shares may sum to 1 at most, not {sum(shares):g}"
+    if (taken := problem.band_taken(plan.batches)) > 1 + 1e-9:
+        return f"the band shares in one cell may sum to 1 at most, not {taken:g}"
     needed, free = sum(map(problem.kv_bytes, plan.batches)), problem.free_bytes(bool(drafted))
     if needed > free * (1 + 1e-12):
         return f"its batches need {needed:,.0f} bytes of KV memory, and {max(free, 0):,.0f} are free"

@@ -1,5 +1,6 @@
 """What a static policy sees, and what it answers."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -32,6 +33,7 @@ class User(Sender):
     cell: int = -1
     uplink_airtime_s: float = 0.0
     downlink_airtime_s: float = 0.0
+    sending_s: float = 0.0  # the part of `upload_s` that is on the air, at the cell's present load
 
 
 _FIGURES = (
@@ -47,6 +49,7 @@ class Batch:
     mode: Mode
     users: Sequence[int]
     compute_share: float = 1.0
+    band_shares: Sequence[float] | None = None  # each member's part of its cell's uplink, held until its upload ends
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,7 @@ class Problem:
     now_s: float = 0.0
     admitted_per_s: float = 0.0  # by this server, lately; 0 in a snapshot
     rejected_per_s: float = 0.0  # likewise, for waiting too long
+    sets_band: bool = True  # the cells follow `Batch.band_shares`; in a run, under `radio.scheduler = "policy"`
     _formulas: dict[Mode, Formulas] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def free_bytes(self, with_draft: bool) -> float:
@@ -128,7 +132,7 @@ class Problem:
         shares = [batch.compute_share for batch in batches]
         if len(set(users)) < len(users) or len(batches) + bool(self.running) > 2 or min(shares, default=1) <= 0:
             return False
-        if sum(shares) > 1 + 1e-9:
+        if max(sum(shares), self.band_taken(batches)) > 1 + 1e-9:
             return False
         if sum(map(self.kv_bytes, batches)) > self.free_bytes(any(batch.mode == "sd" for batch in batches)):
             return False
@@ -143,7 +147,33 @@ class Problem:
         return True
 
     def totals(self, batch: Batch) -> Totals:
-        return self.formulas(batch.mode).totals(self.members(batch))
+        formulas = self.formulas(batch.mode)
+        totals = formulas.totals(self.members(batch))
+        if batch.band_shares is None or not self.sets_band or not len(batch.users):
+            return totals
+        uploads_s = map(self.upload_s, batch.users, batch.band_shares)
+        # Uploads of the running batch may hold parts of the band already.
+        reserved = not (self.running and self.running.rest.uplink_s)
+        return totals._replace(ready_s=np.array(max(formulas.earliest_s, *uploads_s)), reserved=reserved)
+
+    def upload_s(self, place: int, band_share: float) -> float:
+        """When a user's upload would end, with that part of its cell's uplink."""
+        user = self.users[place]
+        if not user.upload_bytes:
+            return user.upload_s
+        if min(user.uplink_bits_per_s, band_share) <= 0:
+            return FAR_S
+        whole_band_s = 8 * user.upload_bytes / user.uplink_bits_per_s
+        return max(user.upload_s - (user.sending_s or whole_band_s), 0) + whole_band_s / band_share
+
+    def band_taken(self, batches: Sequence[Batch]) -> float:
+        """The sum of these batches' band shares, in the cell where it is largest."""
+        taken: dict[int, float] = defaultdict(float)
+        for batch in batches:
+            for place, share in zip(batch.users, () if batch.band_shares is None else batch.band_shares, strict=False):
+                if self.sets_band or self.users[place].cell >= 0:
+                    taken[self.users[place].cell] += share
+        return max(taken.values(), default=0.0)
 
     def members(self, batch: Batch) -> Bools:
         members = np.zeros(len(self.users), dtype=bool)

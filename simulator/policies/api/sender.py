@@ -36,6 +36,8 @@ class Sender:
     timeout_s: float = inf  # how long after sending it its client gives up
     predicted_std: float = 0.0  # the standard deviation of its output's length
     device: Device | None = None  # its class's, if that can draft
+    upload_bytes: float = 0.0  # still to send
+    uplink_bits_per_s: float = inf  # expected, with its cell's whole band
     channel_after: Callable[[float], ChannelState] = field(
         default=partial(_always, ChannelState()), repr=False, compare=False
     )

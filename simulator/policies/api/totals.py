@@ -33,9 +33,10 @@ class Totals(NamedTuple):
     sharing: Sharing
     uplink_s: Any = 0.0  # its members' airtime in the shared cell where they need most
     downlink_s: Any = 0.0
+    reserved: bool = False  # its members hold parts of the uplink, so no neighbour slows their uploads
 
     def start_s(self, beside: Neighbour = NO_NEIGHBOUR) -> Floats:
-        start_s: Floats = self.ready_s + beside.uplink_s * (self.uplink_s > 0)
+        start_s: Floats = self.ready_s + beside.uplink_s * (self.uplink_s > 0) * (not self.reserved)
         return start_s
 
     def finish_s(self, share: Floats | float, beside: Neighbour = ANY_NEIGHBOUR) -> Floats:

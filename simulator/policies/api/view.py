@@ -31,6 +31,8 @@ class Job(Sender):
     round_trip_s: float = 0.0  # expected, for a round's drafts and verdict
     device_depth: int = 0  # above 0 if it drafts on its device
     streamed_s: float = 0.0  # since its first token was made
+    cell: int = -1  # its shared cell, if it has one
+    upload_delay_s: float = 0.0  # from its admission until its prompt is here, but for the bytes' time on the air
 
     @property
     def remaining_tokens(self) -> int:
@@ -44,7 +46,7 @@ class View:
     now_s: float
     machine: Machine
     waiting: Sequence[Job]  # not yet admitted: at most `max_candidates`, earliest deadline first
-    running: Sequence[Job]  # admitted: those in the batch, then those queued to join it
+    running: Sequence[Job]  # admitted: those in the batch, then those queued to join it, then those uploading
     arrived: Sequence[Job]  # since the last decision
     finished: Sequence[Job]  # since the last decision
     free_bytes: float  # of KV memory, beside what the batch holds now
@@ -55,6 +57,7 @@ class View:
     max_batch_tokens: int
     max_sequences: int
     ended: Sequence[Ended] = ()  # since the last decision, however they did
+    sets_band: bool = False  # the cells follow `Decision.band_weights`
     fresh: bool = True  # False if jobs may be as earlier views showed them, which only `Decision.stale_s` allows
 
 
@@ -75,6 +78,8 @@ class Decision:
     # The mode `device`: drafts a round, by id or for all admitted that have a device. It is taken up at the start only.
     device_depths: Mapping[int, int] = field(default_factory=dict)
     device_depth: int = 0
+    # By id, its weight in its cell, both ways. The others keep theirs, which starts at 1.
+    band_weights: Mapping[int, float] = field(default_factory=dict, kw_only=True)
     stale_s: float = 0.0  # views may show the jobs of earlier ones again, until the oldest is this old
 
 

@@ -24,13 +24,14 @@ class AdmissionController:
 
     def __init__(
         self, policy: ContinuousPolicy, name: str, scheduler: Scheduler, log: ServerLog,
-        reject: Callable[[Sequence, Reason], None], screen: Callable[[Sequence], int | None],
+        admit: Callable[[Sequence, int], None], reject: Callable[[Sequence, Reason], None],
+        screen: Callable[[Sequence], int | None],
     ) -> None:  # fmt: skip
         self.due = NEVER
         self.pending: Queue[Sequence] = Queue()
         self._policy, self._name, self._scheduler, self._log = policy, name, scheduler, log
-        self._reject, self._screen, self._settings = reject, screen, log.settings
-        self._observer = Observer(scheduler, log.settings)
+        self._admit, self._reject, self._screen, self._settings = admit, reject, screen, log.settings
+        self._observer = Observer(scheduler, log.settings, log.sets_band)
         self.ended = self._observer.ended
         self._every_pass = bool(getattr(policy, "every_pass", False))
         self._epoch, self._delay = ticks(log.settings.epoch_s), ticks(log.settings.decision_delay_s)
@@ -103,7 +104,7 @@ class AdmissionController:
         return decision, shown
 
     def _plan_next(self, decision: Decision, shown: dict[int, Sequence], now: int) -> None:
-        busy = self._scheduler.running or self._scheduler.waiting.size
+        busy = self._scheduler.running or self._scheduler.waiting.size or self._scheduler.uploading
         self._idle_epochs = 0 if busy or not self.pending else self._idle_epochs + 1
         if self._idle_epochs >= PATIENCE_EPOCHS:
             self._idle_epochs = 0
@@ -144,11 +145,14 @@ class AdmissionController:
                 self._clock.leave(sequence, now)
                 sequence.wanted = decision.depth or sequence.wanted
                 sequence.device_depth = decision.device_depth or sequence.device_depth
-                self._scheduler.waiting.join(sequence, now)
+                self._admit(sequence, now)
         for number, depth in decision.depths.items():
             shown[number].wanted = depth
         for number, depth in decision.device_depths.items():
             shown[number].device_depth = depth
+        self._log.band_unheeded |= bool(decision.band_weights) and not self._log.sets_band
+        for number, weight in decision.band_weights.items():
+            shown[number].client.claim_band(weight)
 
         # What the others wait for need be no fresher than the policy's own view.
         if decision.reject or (self.pending and self._observer.fresh):

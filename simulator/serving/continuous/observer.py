@@ -11,7 +11,7 @@ from simulator.policies.api.sender import Ended
 from simulator.policies.api.view import Job, View
 from simulator.scenario.server import ServerSettings
 from simulator.serving.continuous.scheduler import Scheduler
-from simulator.serving.continuous.sequence import DECODING, GONE, PREFILLING, WAITING, Sequence
+from simulator.serving.continuous.sequence import DECODING, GONE, PREFILLING, UPLOADING, WAITING, Sequence
 
 _LINK_FRESH = ticks(4.0)  # how long a downlink estimate is kept, beyond the staleness that the policy allows
 
@@ -28,8 +28,8 @@ class _Known:
 
 
 class Observer:
-    def __init__(self, scheduler: Scheduler, settings: ServerSettings) -> None:
-        self._scheduler, self._settings = scheduler, settings
+    def __init__(self, scheduler: Scheduler, settings: ServerSettings, sets_band: bool) -> None:
+        self._scheduler, self._settings, self._sets_band = scheduler, settings, sets_band
         # Since the last view.
         self.arrived: list[Sequence] = []
         self.finished: list[Sequence] = []
@@ -49,6 +49,7 @@ class Observer:
         """With the sequences that it shows as waiting or running, by id."""
         scheduler, settings = self._scheduler, self._settings
         shown = [*waiting, *scheduler.running, *(scheduler.waiting if scheduler.waiting.size else ())]
+        shown += scheduler.uploading
         self.fresh = now >= self._since + self.stale or machine is not self._machine
         if self.fresh:
             self._since, self._jobs, self._machine = now, {}, machine
@@ -72,6 +73,7 @@ class Observer:
             max_batch_tokens=settings.max_batch_tokens,
             max_sequences=settings.max_sequences,
             ended=tuple(self.ended),
+            sets_band=self._sets_band,
             fresh=self.fresh,
         )
         for sequence in self.finished:
@@ -108,7 +110,7 @@ class Observer:
             lag_s=known.lag_s,
             download_s=known.download_s,
             draftable=request.input_tokens + length < scheduler.kv.longest_drafted,
-            depth=sequence.wanted if state == WAITING else sequence.depth,
+            depth=sequence.wanted if state in (UPLOADING, WAITING) else sequence.depth,
             accepted=sequence.accepted,
             refused=sequence.refused,
             device_depth=sequence.device_depth if on_device else 0,
@@ -130,4 +132,9 @@ class Observer:
             if drafter := sequence.client.drafter:
                 known.sender["round_trip_s"] = drafter.round_trip_s()
             known.lag_s, known.download_s = sequence.client.estimate(max(sequence.predicted_tokens, generated + 1))
+            unsent = sequence.state <= UPLOADING and self._settings.admission == "before-upload"
+            known.sender.update(sequence.client.uplink()._asdict())
+            known.sender["upload_delay_s"] = sequence.client.upload_delay_s() if unsent else 0.0
+            if unsent:
+                known.link_until = now  # its upload moves on between any two views
         return known

@@ -14,7 +14,17 @@ from simulator.serving.continuous.drafts import DraftController
 from simulator.serving.continuous.gaps import GapMeter
 from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.runs import Run
-from simulator.serving.continuous.sequence import AWAY, DECODING, GONE, PREFILLING, WAITING, Chunk, Chunks, Sequence
+from simulator.serving.continuous.sequence import (
+    AWAY,
+    DECODING,
+    GONE,
+    PREFILLING,
+    UPLOADING,
+    WAITING,
+    Chunk,
+    Chunks,
+    Sequence,
+)
 from simulator.serving.continuous.waiting import WaitingQueue
 
 _BITS = 40
@@ -27,6 +37,7 @@ class Scheduler:
     def __init__(self, settings: ServerSettings, kv: KvCache, decoding: Decoding, acceptance: Acceptance) -> None:
         self.kv, self.decoding, self.waiting = kv, decoding, WaitingQueue()
         self.running: dict[Sequence, None] = {}  # in order of admission
+        self.uploading: dict[Sequence, None] = {}  # admitted, and their prompts are on the way
         self.joined = 0  # the requests that have started
         self.changed = False  # its members, their modes or the memory have, since whoever watches cleared this
         self.decoding_bytes = 0.0  # the KV of the decoding batch, in the first pass of the run last scheduled
@@ -113,7 +124,9 @@ class Scheduler:
     def remove(self, sequence: Sequence, now: int) -> None:
         if sequence.token_times is not None:
             check_life(now - sequence.request.arrival)
-        if sequence.state == WAITING:
+        if sequence.state == UPLOADING:
+            del self.uploading[sequence]
+        elif sequence.state == WAITING:
             self.waiting.forget(sequence, now)
             self.kv.stop_expecting(sequence)
         else:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from simulator.serving.base import Held
 
-# It waits for its policy to admit it, then for a place in the batch; it is prefilled; and it decodes in every
-# pass, or is away while its device drafts.
-PENDING, WAITING, PREFILLING, DECODING, AWAY, GONE = range(6)
+# It waits for its policy to admit it; uploads, if it was admitted first; waits for a place in the batch; is
+# prefilled; and decodes in every pass, or is away while its device drafts.
+PENDING, UPLOADING, WAITING, PREFILLING, DECODING, AWAY, GONE = range(7)
 
 
 @dataclass(slots=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import simpy
 
-from simulator.clock import NEVER, SECOND
+from simulator.clock import NEVER, SECOND, ticks
 from simulator.hardware.alone import streamed_alone_s
 from simulator.hardware.cost_plugin import PluggedCost
 from simulator.hardware.machine import Machine
@@ -22,7 +22,7 @@ from simulator.serving.continuous.fast_forward import FastForward
 from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.runs import Run
 from simulator.serving.continuous.scheduler import Scheduler
-from simulator.serving.continuous.sequence import GONE, PENDING, Sequence
+from simulator.serving.continuous.sequence import GONE, PENDING, UPLOADING, Sequence
 from simulator.serving.continuous.timing import StepTimer
 from simulator.serving.queue import Queue
 
@@ -43,11 +43,17 @@ class ContinuousServer(Server[Sequence]):
         skips = settings.skip_passes and not cost
         decoding: Decoding = FastForward(timer, kv) if skips else DecodeBatch(timer, kv)
         self._scheduler = Scheduler(settings, kv, decoding, self.acceptance)
-        admission = AdmissionController(policy, policy_name, self._scheduler, log, self._give_up, self._screen)
+        admission = AdmissionController(
+            policy, policy_name, self._scheduler, log, self._admit, self._give_up, self._screen
+        )
         self._admission = admission if asked else None
         self._terms = Decision() if asked else admission.standing_terms(machine)
         self.ended = admission.ended if asked else None
         self.longest_tokens = kv.longest_tokens
+
+        self._uploads_first = settings.admission == "after-upload"
+        if not self._uploads_first:
+            self._host_s = None  # the host starts on a prompt once it has come
 
         self._stops: Queue[Sequence] = Queue()  # by when each is to be given up
         self._alarm = Alarm(env, AFTER_ARRIVALS)
@@ -148,7 +154,7 @@ class ContinuousServer(Server[Sequence]):
         return sequence
 
     def _accept(self, held: Sequence) -> None:
-        request, now, waiting = held.request, self.now, self._scheduler.waiting
+        request, now = held.request, self.now
         held.received = now
         if request.prefix:
             self._scheduler.kv.expect_sharing()
@@ -157,8 +163,34 @@ class ContinuousServer(Server[Sequence]):
         if self._admission:
             self._admission.add(held, now)
             self._attend_by(self._admission.due)
+        else:
+            self._admit(held, now)
+
+    def _admit(self, sequence: Sequence, now: int) -> None:
+        if self._uploads_first:
+            self._join(sequence, now)
             return
-        waiting.join(held, now)
+        sequence.state, self._scheduler.uploading[sequence] = UPLOADING, None
+        self.env.process(self._take_upload(sequence))
+
+    def _take_upload(self, sequence: Sequence) -> Generator[simpy.Event, Reason, None]:
+        if not (failure := (yield sequence.client.upload())):
+            yield self.env.timeout(ticks(self.machine.host_s(sequence.request.input_tokens)))
+        if sequence.state != UPLOADING:
+            return
+        if failure:
+            self._drop(sequence, "failed", failure)
+        else:
+            del self._scheduler.uploading[sequence]
+            sequence.received = self.now
+            self._join(sequence, self.now)
+        if self._admission:
+            self._admission.notice(self.now)
+            self._attend_by(self._admission.due)
+
+    def _join(self, sequence: Sequence, now: int) -> None:
+        waiting = self._scheduler.waiting
+        waiting.join(sequence, now)
         if waiting.size == 1 or waiting.by_deadline:  # otherwise it is behind one that cannot join
             self._wake_by(now)
 
@@ -182,7 +214,8 @@ class ContinuousServer(Server[Sequence]):
             run.cut(now)
             scheduler.lose(run, now)
             self._run = None
-        for sequence in [*scheduler.running, *scheduler.waiting, *(self._admission.pending if self._admission else ())]:
+        pending = self._admission.pending if self._admission else ()
+        for sequence in [*scheduler.running, *scheduler.waiting, *scheduler.uploading, *pending]:
             self._drop(sequence, "failed", "outage")
         if scheduler.kv.prefixes:
             scheduler.kv.prefixes.clear()
@@ -235,4 +268,8 @@ class ContinuousServer(Server[Sequence]):
         sequence.drop(outcome, reason)
 
     def _waiting(self) -> int:
-        return self._scheduler.waiting.size + (len(self._admission.pending) if self._admission else 0)
+        return (
+            self._scheduler.waiting.size
+            + len(self._scheduler.uploading)
+            + (len(self._admission.pending) if self._admission else 0)
+        )

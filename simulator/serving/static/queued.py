@@ -38,7 +38,9 @@ class QueuedRequest(Held):
     def user(self, now: int, margin: float, delay_s: float) -> User:
         """What the policy sees of it."""
         upload_s, self.download_s = self.client.estimate(self.expected_tokens())
+        sending_s = upload_s - self.client.upload_delay_s()
         cell, uplink_s, self.downlink_airtime_s = self.client.airtime(self.expected_tokens())
+        _, upload_bytes, bits_per_s = self.client.uplink()
         return User(
             input_tokens=self.prompt_tokens,
             output_tokens=self.tokens_to_go,
@@ -50,6 +52,9 @@ class QueuedRequest(Held):
             cell=cell,
             uplink_airtime_s=0.0 if self.uploaded else uplink_s,
             downlink_airtime_s=self.downlink_airtime_s,
+            upload_bytes=upload_bytes,
+            uplink_bits_per_s=bits_per_s,
+            sending_s=0.0 if self.uploaded else sending_s,
             waited_s=(now - self.request.arrival) / SECOND,
             **self.client.sender(),
         )

@@ -175,6 +175,7 @@ class StaticServer(Server[QueuedRequest]):
             now_s=now / SECOND,
             admitted_per_s=admitted_per_s,
             rejected_per_s=rejected_per_s,
+            sets_band=self.log.sets_band,
         )
         plan = checked_plan(self._policy_name, problem, self._policy.plan(problem))
         if plan.batches:
@@ -203,6 +204,9 @@ class StaticServer(Server[QueuedRequest]):
             for running in self._batches if problem.running else ():
                 running.wait_longer(ticks(totals.uplink_s))
             members = [self._waiting.remove(requests[user], now) for user in batch.users]
+            self.log.band_unheeded |= batch.band_shares is not None and not self.log.sets_band
+            for queued, share in zip(members, batch.band_shares or [0.0] * len(members), strict=True):
+                queued.client.claim_band(reserved=share)
             earliest = max(gpu_free, self.gpu.draft_ready if batch.mode == "sd" else 0)
             planned = max(now + ticks(float(totals.start_s(problem.neighbour(batch, other) or NO_NEIGHBOUR))), earliest)
             left_s = min(queued.left_s(now) for queued in members)
