@@ -50,7 +50,7 @@ def as_printed(shown, printed):
 @pytest.mark.docs
 @pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=name)
 def test_examples_run(page, cli, capsys):
-    names, printed, current = {}, "", page.read_text()
+    names, printed, current = {"__name__": "__main__"}, "", page.read_text()
     for language, file_name, text in blocks(page):
         if file_name:
             Path(file_name).write_text(text)
