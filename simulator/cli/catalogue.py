@@ -1,14 +1,10 @@
 """`balance-sim list` and `balance-sim init`."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from simulator.bundled import bundled
 from simulator.cli.common import app
-from simulator.errors import InputError, suggest
 
 if TYPE_CHECKING:
     from simulator.hardware.model import Model
@@ -49,19 +45,3 @@ def _size(model: "Model") -> str:
 
 def _about(kinds: Mapping[str, object]) -> dict[str, str]:
     return {name: (kind.__doc__ or "").partition("\n")[0] for name, kind in kinds.items()}
-
-
-@app.command()
-def init(name: Annotated[str, typer.Argument(help="A bundled scenario.")] = "edge-cell") -> None:
-    """Copy a bundled scenario here, to edit."""
-    scenarios = bundled("scenarios")
-    if name not in scenarios:
-        raise InputError(f"there is no bundled scenario '{name}'. {suggest(name, scenarios)}")
-    copy = Path(f"{name}.toml")
-    if copy.exists():
-        raise InputError(f"{copy} is already here, and was left as it is. Move it, or use another folder.")
-    from simulator.results.folder import naming
-
-    with naming(copy):
-        copy.write_bytes(scenarios[name].read_bytes())
-    print(f"Wrote {copy}. Run it with: balance-sim run {copy}")

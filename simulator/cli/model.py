@@ -30,7 +30,7 @@ def describe(
     from simulator.hardware.catalogue import find_model
 
     if out:
-        _download(name, out)
+        download(name, out)
     elif _HUB_NAME.fullmatch(name) and not Path(name).exists():
         raise InputError(f"{name}: there is no such file. To download it from Hugging Face, add --out config.json.")
     model = find_model(str(out or name), "model")
@@ -53,7 +53,7 @@ def describe(
     _print(model, sizes)
 
 
-def _download(name: str, out: Path) -> None:
+def download(name: str, out: Path) -> None:
     from simulator.hardware.huggingface.hub import download_config
 
     if not _HUB_NAME.fullmatch(name) or Path(name).is_file():

@@ -24,6 +24,12 @@ def model_names() -> list[str]:
     return list(_names("models"))
 
 
+@cache
+def hub_names() -> dict[str, str]:
+    """By catalogue name, each model's name on Hugging Face."""
+    return {name: _read(_HERE / "models" / f"{name}.toml")["hub"] for name in model_names()}
+
+
 def find_gpu(name: str, key: str = "server.gpu") -> Gpu:
     path = _find("gpus", name, key)
     return (_bundled_gpu if path.parent == _HERE / "gpus" else _gpu)(path)

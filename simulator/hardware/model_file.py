@@ -15,6 +15,7 @@ _Size = Annotated[Count, Field(le=10**8)]
 class _Labels(Section):
     version: Literal[1] = 1
     name: str
+    hub: str = ""  # its name on Hugging Face
     source: str = ""
     draft: str | None = None  # the small model of its family
 

@@ -52,13 +52,14 @@ def machine_with(settings: ServerSettings, gpu: Gpu, target: Model | PaperModel)
     loaded, draft = _load(settings, gpu, shape or target), _draft(settings, gpu, shape)
     timed_by_gpu = bool(shape) or (draft is not None and isinstance(settings.draft, str) and bool(draft.weight_bytes))
     host = gpu.host_under(settings.engine)
+    engine = replace(engine, memory_share=settings.memory_share or engine.memory_share)
     memory_bytes = (settings.memory_bytes or engine.usable_bytes(gpu.memory_bytes)) * gpus
     if not settings.memory_bytes:
         memory_bytes -= (1 - engine.free_share) * max(memory_bytes - loaded.weight_bytes, 0)
     if draft and loaded.state_bytes:
         draft = replace(draft, spare_bytes=settings.draft_tokens * loaded.state_bytes)
     limits = gpu.limits or _NO_LIMITS
-    kv_tokens = settings.kv_tokens or (None if settings.memory_bytes else limits.kv_tokens)
+    kv_tokens = settings.kv_tokens or (None if settings.memory_bytes or settings.memory_share else limits.kv_tokens)
     machine = Machine(
         target=loaded,
         draft=draft,
@@ -167,6 +168,10 @@ def _notes(settings: ServerSettings, gpu: Gpu, target: Model | None) -> Iterator
         yield from (f"server.model: {note}." for note in target.notes)
     if settings.kv_tokens and target and not target.kv_bytes(16):
         yield f"server.kv_tokens has no effect, as {target.name} keeps a state for each sequence and no KV."
+    if settings.memory_share and (
+        fixed := "kv_tokens" if settings.kv_tokens else settings.memory_bytes and "memory_bytes"
+    ):
+        yield f"server.memory_share does not set the room for KV, since server.{fixed} does."
     if settings.gpus > 1 and not gpu.link_bytes_per_s:
         yield f"server.gpus: {gpu.name} has no link_bytes_per_s, so {PCIE_BYTES_PER_S / 1e9:g} GB/s is assumed."
 

@@ -38,6 +38,8 @@ class ServerSettings(FollowingSection):
     """What drafts: a model as above, `mtp`, `ngram` or `none`. By default the small model of the target's family."""
     memory_bytes: Count | None = None
     """Each card's memory for weights and KV. By default what the engine would take."""
+    memory_share: float | None = Field(None, gt=0, le=1)
+    """The part of each card that the engine may take, as vLLM's `--gpu-memory-utilization`. By default its own."""
     kv_tokens: Count | None = None
     """The size of the KV cache, as vLLM logs it. By default what the weights leave."""
     max_model_len: Count | None = None
