@@ -17,6 +17,7 @@ from simulator.ranges import add_range
 from simulator.results.records import Ledger
 from simulator.results.result import Result, build_result
 from simulator.scenario.schema import Scenario
+from simulator.scenario.tracks import read_tracks
 from simulator.serving.alarm import call_at
 from simulator.system import System
 from simulator.version import VERSION
@@ -51,6 +52,8 @@ class Simulation:
         self._code, roles = code_record(plugins), [role for role in ROLES if plugins[role] is not None]
         demand.notes.extend(check_record(scenario.plugins or {}, roles, self._code))
         self._source = build_source(demand.scenario, demand.columns, demand.notes, prefixes)
+        if tracks := demand.scenario.radio.tracks:  # whose clock is the trace's
+            system.population.follow(read_tracks(tracks), system.layout.in_degrees)
         self._clock_start = demand.clock_start
         self._ledger = Ledger(self._source.expected, tokens)
         self._progress = progress

@@ -216,9 +216,12 @@ class Meddler:
 
 
 @settings(max_examples=8)
-@given(reacting(["edf-sd", "balance", "fcfs-device"]), busy_cells())
-def test_random_shares_and_weights_keep_the_invariants(overrides, cells):
-    loaded = scenario(overrides | cells | {"radio.scheduler": "policy"})
+@given(reacting(["edf-sd", "balance", "fcfs-device"]), busy_cells(), st.booleans())
+def test_random_shares_weights_and_tracks_keep_the_invariants(tmp_path_factory, overrides, cells, tracked):
+    rng, path = np.random.default_rng(overrides["seed"]), tmp_path_factory.mktemp("tracks") / "tracks.csv"
+    fixes = {"time_s": np.tile(np.arange(0, 20, 2), 4), "user": np.repeat(list("abcd"), 10)}
+    pd.DataFrame(fixes | {axis: rng.uniform(-200, 200, 40) for axis in ("x_m", "y_m")}).to_csv(path, index=False)
+    loaded = scenario(overrides | cells | {"radio.scheduler": "policy", "radio.tracks": path if tracked else None})
     result = simulator.run(loaded, Meddler(loaded.policy, loaded.seed), tokens=True)
     check_invariants(loaded, result)
     check_tasks(loaded, result)

@@ -38,6 +38,10 @@ class Layout:
     def cell_points_m(self) -> Floats:
         return self.topology.points_m[self.cell_nodes] if self.topology else np.zeros((1, 3))
 
+    @property
+    def in_degrees(self) -> bool:
+        return bool(self.topology and self.topology.in_degrees)
+
     def as_data(self) -> dict[str, Any] | None:
         """What a map needs. Cells come first, in their order."""
         if (topology := self.topology) is None:

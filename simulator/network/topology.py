@@ -18,8 +18,8 @@ from simulator.network.formats import FileLink, FileNode, node_name, read_networ
 from simulator.network.hexagonal import HEXAGONAL, hexagonal
 from simulator.request import Floats, Ints
 from simulator.scenario.network import NetworkSettings
+from simulator.tables.mapping import EARTH_M, points_in_space
 
-_EARTH_M = 6_371_000
 _FIBRE_M_PER_S = 2e8
 _NEIGHBOURS = 3  # of each site, in a table that has no links
 _APART_M = 1e6  # between nodes of which nothing is known, so that no user walks from one to another
@@ -59,7 +59,7 @@ class Topology:
 
     def distance_m(self, a: int, b: int) -> float:
         chord_m = float(np.linalg.norm(self.points_m[a] - self.points_m[b]))
-        return 2 * _EARTH_M * asin(min(chord_m / (2 * _EARTH_M), 1)) if self.in_degrees else chord_m
+        return 2 * EARTH_M * asin(min(chord_m / (2 * EARTH_M), 1)) if self.in_degrees else chord_m
 
     def position(self, node: int) -> tuple[float, float] | tuple[None, None]:
         """Longitude and latitude, or metres, as the file has them."""
@@ -124,7 +124,8 @@ def load_topology(name: str, settings: NetworkSettings) -> Topology:
         raise InputError(f"{path}: some nodes are placed in degrees and some in metres. Use one or the other.")
     in_degrees = units == {True}
     graph = nx.empty_graph(len(nodes))
-    topology = Topology(path.name, nodes, _names(nodes), _points_m(nodes, in_degrees), in_degrees, graph)
+    x, y = np.array([(node.x, node.y) for node in nodes]).T
+    topology = Topology(path.name, nodes, _names(nodes), points_in_space(x, y, in_degrees), in_degrees, graph)
     if any(node.scaled for node in nodes):
         topology.note("its nodes' pos is not a longitude and a latitude, so it was scaled by the links' lengths.")
     if links is None:
@@ -142,15 +143,6 @@ def _names(nodes: list[FileNode]) -> list[str]:
     """Labels, where they tell nodes apart, and ids elsewhere."""
     uses = Counter(name for node in nodes for name in {node.id, node.label})
     return [node.label if node.label and uses[node.label] == 1 else node.id for node in nodes]
-
-
-def _points_m(nodes: list[FileNode], in_degrees: bool) -> Floats:
-    x, y = np.array([(node.x, node.y) for node in nodes]).T
-    if not in_degrees:
-        return np.column_stack([x, y, 0 * (x + y)])
-    x, y = np.radians(x), np.radians(y)
-    across_m = _EARTH_M * np.cos(y)
-    return np.column_stack([across_m * np.cos(x), across_m * np.sin(x), _EARTH_M * np.sin(y) + 0 * x])
 
 
 def _join_sites(topology: Topology) -> list[FileLink]:
@@ -186,7 +178,7 @@ def _place_the_rest(topology: Topology) -> set[int]:
     for layer in list(nx.bfs_layers(graph, sorted(set(graph) - missing)))[1:]:
         for node in layer:
             middle = points_m[[other for other in graph[node] if other not in missing]].mean(axis=0)
-            points_m[node] = middle * (_EARTH_M / max(float(np.linalg.norm(middle)), 1) if topology.in_degrees else 1)
+            points_m[node] = middle * (EARTH_M / max(float(np.linalg.norm(middle)), 1) if topology.in_degrees else 1)
         missing -= set(layer)
     for node in missing:
         points_m[node] = 0, 0, (node + 10) * _APART_M

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simulator.request import Floats, Ints
+from simulator.scenario.tracks import Track
 
 Points = NDArray[np.complex128]
 Walk = Callable[[Floats], Points]  # from the metres gone, in rising order, to where the user is
@@ -24,10 +25,11 @@ class Area:
 
     cells: Ints
     points_m: Floats
+    on_globe: bool = False  # which shows by itself, except on the equator
 
     @cached_property
     def sites(self) -> Points:
-        return flatten(self.points_m[self.cells], self.points_m[self.cells].mean(axis=0))
+        return self.flatten(self.points_m[self.cells])
 
     @cached_property
     def singles(self) -> NDArray[np.complex64]:
@@ -38,7 +40,7 @@ class Area:
     def audible(self) -> tuple[Ints, NDArray[np.complex64]]:
         """Its own sites, and then the others that are near enough to interfere."""
         others = np.setdiff1d(np.arange(len(self.points_m)), self.cells)
-        places = flatten(self.points_m[others], self.points_m[self.cells].mean(axis=0))
+        places = self.flatten(self.points_m[others])
         if len(others) > _OUTSIDERS:
             near = (
                 np.abs(places) <= np.partition(np.abs(places), _OUTSIDERS - 1)[_OUTSIDERS - 1] + abs(self.sites).max()
@@ -49,17 +51,17 @@ class Area:
     def site(self, cell: int) -> complex:
         return complex(self.sites[self.cells == cell][0])
 
-
-def flatten(points_m: Floats, centre_m: Floats) -> Points:
-    """Points on a plane, or on a globe, as seen from `centre_m`: each at its bearing and its distance."""
-    offsets = points_m - centre_m
-    across = offsets[:, 0] + 1j * offsets[:, 1]
-    if centre_m[2]:
-        longitude, latitude = atan2(centre_m[1], centre_m[0]), atan2(centre_m[2], hypot(*centre_m[:2]))
-        turned = across * exp(-1j * longitude)
-        across = turned.imag + 1j * (offsets[:, 2] * cos(latitude) - turned.real * sin(latitude))
-    flat: Points = np.linalg.norm(offsets, axis=1) * np.exp(1j * np.angle(across))
-    return flat
+    def flatten(self, points_m: Floats) -> Points:
+        """Points on a plane, or on a globe, as seen from its centre: each at its bearing and its distance."""
+        centre_m = self.points_m[self.cells].mean(axis=0)
+        offsets = points_m - centre_m
+        across = offsets[:, 0] + 1j * offsets[:, 1]
+        if centre_m[2] or self.on_globe:
+            longitude, latitude = atan2(centre_m[1], centre_m[0]), atan2(centre_m[2], hypot(*centre_m[:2]))
+            turned = across * exp(-1j * longitude)
+            across = turned.imag + 1j * (offsets[:, 2] * cos(latitude) - turned.real * sin(latitude))
+        flat: Points = np.linalg.norm(offsets, axis=1) * np.exp(1j * np.angle(across))
+        return flat
 
 
 def find_areas(points_m: Floats, radius_m: float) -> list[Area]:
@@ -91,6 +93,22 @@ def commute(rng: np.random.Generator, stops: Sequence[complex], radius_m: float)
     length_m = max(float(marks_m[-1]), 1e-3)
     start_m = 2 * length_m * rng.random()
     return lambda gone_m: np.interp(_fold(gone_m + start_m, length_m), marks_m, corners)
+
+
+class Follow:
+    """A user's own track. As a `Walk`, it is asked by the metres that the user would have gone at its top speed."""
+
+    def __init__(self, track: Track, area: Area) -> None:
+        self._times_s, self._gone_m, self._points = track.times_s, track.gone_m, area.flatten(track.points_m)
+        speeds = np.diff(track.gone_m) / np.diff(track.times_s)
+        self.top_m_per_s = float(speeds.max(initial=0))
+        self.mean_m_per_s = float(np.average(speeds, weights=np.diff(track.times_s))) if len(speeds) else 0.0
+
+    def __call__(self, at_top_m: Floats) -> Points:
+        return np.interp(at_top_m / (self.top_m_per_s or 1), self._times_s, self._points)
+
+    def gone_m(self, at_top_m: Floats) -> Floats:
+        return np.interp(at_top_m / (self.top_m_per_s or 1), self._times_s, self._gone_m)
 
 
 class Roam:

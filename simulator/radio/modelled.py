@@ -15,7 +15,7 @@ from simulator.radio.channel import HIGHEST_SNR, LOWEST_SNR, SLOT, SLOT_S, Amoun
 from simulator.radio.fading import FADING_SAMPLES, FRACTION_BITS, SAMPLES_PER_CYCLE
 from simulator.radio.gains import DB
 from simulator.radio.interference import PERIOD_SLOTS
-from simulator.radio.mobility import Area, Walk
+from simulator.radio.mobility import Area, Follow, Walk
 from simulator.radio.model import ChannelModel
 from simulator.radio.penetration import Surroundings
 from simulator.radio.propagation import LIGHT_M_PER_S
@@ -54,14 +54,15 @@ class ModelledChannel(Channel):
         self._hold = round(min(terrain.environment.step_m / slot_m, _STILL)) if slot_m else _STILL
         self._leg_slots = self._hold * terrain.leg_steps
         if (doppler_hz := radio.doppler_hz) is None:
-            doppler_hz = max(speed_m_per_s, _STIR_M_PER_S) * radio.carrier_hz / LIGHT_M_PER_S
+            usual_m_per_s = walk.mean_m_per_s if isinstance(walk, Follow) else speed_m_per_s
+            doppler_hz = max(usual_m_per_s, _STIR_M_PER_S) * radio.carrier_hz / LIGHT_M_PER_S
         self._pace = round(doppler_hz * SLOT_S * SAMPLES_PER_CYCLE * 2**FRACTION_BITS)
         self._slow = doppler_hz < _SLOW_HZ
         key, phase, shift = rng.bit_generator.random_raw(3).tolist()
         self._way = Way(walk, self._hold * slot_m, key | 1, int(radio.handover_wait_s / SLOT_S // self._hold), around)
         self._phase: int = phase % (FADING_SAMPLES << FRACTION_BITS)
         # Users start at different steps of their first leg, or all would lose sight of their cells together.
-        self._shift: int = self._leg_slots * shift >> 64
+        self._shift: int = 0 if isinstance(walk, Follow) else self._leg_slots * shift >> 64
         self._legs: dict[int, Leg] = {}
         self._plateaus: dict[Direction, _Plateau] = {}
         # The slots from which and until which one cell is known to serve it, and that cell.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from simulator.plugins import Plugin
 from simulator.radio.channel import SLOT, SLOT_S, Channel, Obstacle
 from simulator.radio.custom import CustomChannel, CustomModel
 from simulator.radio.measured import MeasuredChannel, Recording, read_recording
-from simulator.radio.mobility import Area, Roam, Walk, circle, commute, find_areas
+from simulator.radio.mobility import Area, Follow, Roam, Walk, circle, commute, find_areas
 from simulator.radio.model import ChannelModel
 from simulator.radio.modelled import ModelledChannel
 from simulator.radio.penetration import Surroundings, draw_surroundings
@@ -22,12 +23,15 @@ from simulator.scenario.network import Place
 from simulator.scenario.quantity import Quantity, draw
 from simulator.scenario.radio import DIRECTIONS, Direction
 from simulator.scenario.schema import Scenario
-from simulator.scenario.workload import RequestClass, label_key
+from simulator.scenario.tracks import Track, Tracks
+from simulator.scenario.workload import RequestClass, label_key, user_number
 from simulator.streams import stream
 
 _USERS_KEPT = 20_000  # one that is forgotten is made again, the same
 _ROAD_M = 20.0  # how far from its route a user may be, unless its place says
 _ORDINARY = -1
+_OUT_OF_REACH_M = 10_000
+_SAMPLED = 200  # tracks, to see whether they are anywhere near the cells
 
 
 @dataclass(frozen=True)
@@ -67,6 +71,25 @@ class Population:
             self.notes.append(f"The radio's rates come from {channel.name}, which scenario.toml does not record.")
         self._note_unused()
         self._user = lru_cache(_USERS_KEPT)(self._make)
+        self._tracks: dict[int, Track] = {}
+
+    def follow(self, tracks: Tracks, cells_in_degrees: bool) -> None:
+        """Those users go their own ways, and any cell may serve them. Call this before asking for a user."""
+        if tracks.in_degrees != cells_in_degrees:
+            theirs, ours = ("degrees", "metres") if tracks.in_degrees else ("metres", "degrees")
+            raise InputError(
+                f"radio.tracks: its places are in {theirs}, and the cells' are in {ours}. Give a network.topology "
+                f"whose sites are in {theirs}, or name the other pair in radio.tracks.columns."
+            )
+        self._everywhere = Area(np.arange(len(self._cells)), self._points_m, cells_in_degrees)
+        self._tracks = {user_number(name): track for name, track in tracks.by_user.items()}
+        starts = self._everywhere.flatten(np.array([track.points_m[0] for track in self._tracks.values()][:_SAMPLED]))
+        away_m = float(np.median(np.abs(starts[:, None] - self._everywhere.sites).min(axis=1)))
+        if away_m > _OUT_OF_REACH_M and self._model:
+            self.notes.append(
+                f"Most tracks start over {away_m / 1000:,.0f} km from the nearest cell. "
+                "Check that they have the same origin and axes as the cells."
+            )
 
     def find(self, user: int, group: int) -> tuple[int, Channel | None]:
         """The home cell and the channel of the user behind a request of class number `group`."""
@@ -99,11 +122,15 @@ class Population:
             return home, MeasuredChannel(self._radio, self._recordings, rng.random(), home, obstacles)
         if self._model is None:
             return home, None
-        area, walk = self._way(crowd, home, rng)
+        if group == _ORDINARY and user in self._tracks:
+            follow = Follow(self._tracks[user], self._everywhere)
+            area, walk, speed_m_per_s = self._everywhere, cast(Walk, follow), follow.top_m_per_s
+        else:
+            (area, walk), speed_m_per_s = self._way(crowd, home, rng), crowd.speed_m_per_s
         # The walk draws from `rng` again as it goes, but only after the channel has taken its own draws.
         own = () if self._custom else obstacles
         around = self._surroundings(user, sheltered, self._model)
-        channel = ModelledChannel(self._model, rng, area, walk, crowd.speed_m_per_s, own, around)
+        channel = ModelledChannel(self._model, rng, area, walk, speed_m_per_s, own, around)
         return home, CustomChannel(self._custom, user, group, channel, obstacles) if self._custom else channel
 
     def _surroundings(self, user: int, group: int, model: ChannelModel) -> Surroundings:
@@ -205,6 +232,8 @@ class Population:
             self.notes.append(
                 f"A measured channel already includes what these model, so they are not used: {', '.join(unused)}."
             )
+        if radio.tracks and radio.model != "fading":
+            self.notes.append(f'radio.tracks has no effect: radio.model is "{radio.model}", not "fading".')
         if radio.model == "none" and self._blockages:
             self.notes.append('Blockages have no effect: radio.model is "none".')
         if radio.model != "fading" and any(crowd.distance_m is not None for crowd in self._crowds.values()):

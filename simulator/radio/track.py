@@ -10,7 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from simulator.radio.fading import SHADOWING_SAMPLES, Singles, shadowing, sight_draws
 from simulator.radio.gains import DB, ROWS, by_sector, gain_tables, table_rows
-from simulator.radio.mobility import Area, Walk
+from simulator.radio.mobility import Area, Follow, Walk
 from simulator.radio.penetration import Surroundings
 from simulator.radio.propagation import ENVIRONMENTS
 from simulator.request import Bools, Ints
@@ -78,12 +78,12 @@ class Terrain:
         loops = [shadowing(seed, kind, m / environment.step_m) for kind, m in enumerate(environment.decorrelation_m)]
         loops.append(sight_draws(environment.sight_decorrelation_m / environment.step_m))
         # Each has a row for each place at which a leg can start.
-        self._clear, self._blocked, self._sight = (sliding_window_view(np.r_[x, x[:width]], width) for x in loops)
+        self._loops = [sliding_window_view(np.r_[x, x[:width]], width) for x in loops]
 
     def legs(self, area: Area, wanted: Sequence[tuple[Way, int]]) -> list[Leg]:
         """The legs of those ways that have those numbers. Dozens together cost under half as much as one by one.
 
-        Their users must all be on one floor, and all indoors or all not.
+        Their users must all be on one floor, all indoors or all not, and all on tracks or all not.
         """
         links, stretch, width = self._links(area, wanted), self._stretch, len(self._steps)
         bounds = links.leg.searchsorted(np.arange(len(wanted) + 1)).tolist()
@@ -109,7 +109,11 @@ class Terrain:
 
     def _links(self, area: Area, wanted: Sequence[tuple[Way, int]]) -> _Links:
         ways, starts = [way for way, _ in wanted], [number * self.leg_steps for _, number in wanted]
-        walks = [way.walk((self._steps + start) * way.step_m) for way, start in zip(ways, starts, strict=True)]
+        # A track is tied to the clock: a leg's early stretch comes before its time, and a step is taken at its middle.
+        follows = [way.walk for way in ways if isinstance(way.walk, Follow)]
+        own_steps = self._steps - (self._stretch - 0.5 if follows else 0)
+        asked_m = [(own_steps + start) * way.step_m for way, start in zip(ways, starts, strict=True)]
+        walks = [way.walk(each_m) for way, each_m in zip(ways, asked_m, strict=True)]
         points, stretch, sectors = np.array(walks, np.complex64), self._stretch, self._sectors
         cells, sites = area.audible if self._coupled else (area.cells, area.singles)
         leg, site = self._near(np.abs(points[:, stretch // 2 :: stretch, None] - sites), len(area.cells)).nonzero()
@@ -117,6 +121,9 @@ class Terrain:
         distance_m, keys = np.abs(offsets), np.array([way.key for way in ways], np.uint64)[leg]
         places = ((cells + 1).view(np.uint64) * keys >> 32).view(np.int64)  # multiply-shift hashing: 32 bits a site
         steps = np.array([start % SHADOWING_SAMPLES for start in starts])[leg]
+        if follows:  # shadowing changes with the distance really gone, and so stays as it is round a parked car
+            gone_m = np.array([follow.gone_m(each_m) for follow, each_m in zip(follows, asked_m, strict=True)])
+            steps, places = (gone_m // self.environment.step_m).astype(np.int64)[leg], places[:, None]
         gain_db, clear = self._gains(offsets, distance_m, places, steps, [way.around for way in ways], leg)
         if sectors > 1:
             cells = (cells[:, None] * sectors + np.arange(sectors)).ravel()
@@ -144,9 +151,11 @@ class Terrain:
         tables = gain_tables(self._radio, around[0].floor, indoors)
         inside_m = np.array([each.indoor_m for each in around], np.float32)[leg, None] if indoors else 0
         outdoor_rows = table_rows(distance_m - inside_m) if indoors else rows
-        clear = self._sight[((places >> 16) + steps) % SHADOWING_SAMPLES] < tables.chance.take(outdoor_rows)
+        # `steps` has each row's first, and the rest follow one by one; or else it has them all.
+        lit, blocked, sight = (each if steps.ndim == 1 else each[:, 0] for each in self._loops)
+        clear = sight[((places >> 16) + steps) % SHADOWING_SAMPLES] < tables.chance.take(outdoor_rows)
         starts, kinds = (places + steps) % SHADOWING_SAMPLES, rows + clear * ROWS
-        gain_db = np.where(clear, self._clear[starts], self._blocked[starts])
+        gain_db = np.where(clear, lit[starts], blocked[starts])
         gain_db *= tables.spread_db.take(kinds)
         gain_db += tables.gain_db.take(kinds)
         if any(losses_db := [each.loss_db for each in around]):

@@ -21,6 +21,8 @@ _PATH_KEYS = (
     "server.draft",
     "radio.uplink.trace",
     "radio.downlink.trace",
+    "radio.tracks",
+    "radio.tracks.path",
     "network.topology",
     "network.servers.gpu",
     "network.servers.model",

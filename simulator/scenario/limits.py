@@ -12,6 +12,7 @@ MAX_SPEED = 1e6  # of a trace's playback; its inverse is the least
 MAX_CLASSES = 1000
 MAX_TURNS = 1000  # of one session
 MAX_RETRIES = 100
+MAX_SPEED_M_PER_S = 300
 MAX_USERS = 1_000_000
 MAX_TOKENS = 10_000_000  # of one prompt or one output
 MAX_ATTACHMENT_BYTES = 10**10

@@ -187,6 +187,9 @@ def plain(value: Any) -> Any:
 def _assign(data: dict[str, Any], key: str, value: Any) -> None:
     if key.startswith("workload.classes.") and isinstance(data.setdefault("workload", {}), dict):
         data["workload"].setdefault("classes", [{"name": "default"}])
+    radio = data.get("radio")
+    if key.startswith("radio.tracks.") and isinstance(radio, dict) and isinstance(radio.get("tracks"), str):
+        radio["tracks"] = {"path": radio["tracks"]}
     *parents, last = key.split(".")
     node: Any = data
     for part in parents:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field, create_model, model_validator
 
 from simulator.errors import InputError
+from simulator.scenario.limits import MAX_SPEED_M_PER_S
 from simulator.scenario.mapping import ColumnName, TableKeys
-from simulator.scenario.radio import MAX_SPEED_M_PER_S
 from simulator.scenario.server import ServerSettings
 from simulator.scenario.workload import label_key
 from simulator.validation import Count, Section, Whole, validate

@@ -5,8 +5,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from simulator.scenario.limits import MAX_USERS
+from simulator.scenario.limits import MAX_SPEED_M_PER_S, MAX_USERS
 from simulator.scenario.mapping import ColumnName, TimedTableKeys
+from simulator.scenario.tracks import TrackSettings
 from simulator.validation import Count, FollowingSection, Section
 
 Direction = Literal["uplink", "downlink"]
@@ -14,7 +15,6 @@ DIRECTIONS: tuple[Direction, Direction] = ("uplink", "downlink")
 Penetration = Literal["none", "car", "indoor-low", "indoor-high"]
 MAX_FLOOR = 7  # the model holds up to 22.5 m
 LONGEST_TRANSFER_S = 3600
-MAX_SPEED_M_PER_S = 300
 NO_POWER_CAP_DBM = 100.0
 DDDSU = {"uplink": 0.229, "downlink": 0.743}  # the usual TDD frame at 3.5 GHz, with a special slot of 10:2:2
 RateUnit = Literal["bit/s", "kbit/s", "Mbit/s", "Gbit/s", "bps", "kbps", "Mbps", "Gbps", "B/s", "kB/s", "MB/s"]
@@ -119,6 +119,8 @@ class RadioSettings(FollowingSection):
     """Requests are spread over this many users, unless a trace names its own."""
     speed_m_per_s: float = Field(1.4, ge=0, le=MAX_SPEED_M_PER_S)
     """How fast users move."""
+    tracks: TrackSettings | None = None
+    """A table of users' own ways, such as SUMO's or a GPS log. Requests that name no user come from those in it."""
     doppler_hz: float | None = Field(None, ge=0, le=1e6)
     """The pace of fast fading. By default it follows from the speed and the carrier."""
     csi_delay_s: float = Field(0.004, ge=0, le=1)

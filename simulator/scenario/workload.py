@@ -1,6 +1,8 @@
 """The scenario's `workload` and `prediction` tables."""
 
+import re
 import unicodedata
+import zlib
 from datetime import date, time
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
@@ -174,6 +176,13 @@ class TraceSettings(TimedTableKeys):
     def source(self) -> str:
         """Its file or files, for a message."""
         return self.paths[0] + f" and {len(self.paths) - 1:,} more" * (len(self.paths) > 1)
+
+
+def user_number(name: str) -> int:
+    """A user's place and channel follow from this number, so it depends on the name alone, and not on who else came."""
+    if (match := re.fullmatch(r"(0|[1-9]\d{0,8})(\.0*)?", name)) and int(match[1]) < MAX_USERS:
+        return int(match[1])
+    return MAX_USERS + zlib.crc32(name.encode(errors="backslashreplace"))
 
 
 def label_key(name: str) -> str:

@@ -28,6 +28,16 @@ _UNIX_UNITS: tuple[TimeUnit, ...] = ("s", "ms", "us", "ns")
 PLACE_NAMES = {"longitude": "longitude|lon|lng|long", "latitude": "latitude|lat", "x_m": "x_m", "y_m": "y_m"}
 DEGREES, METRES = ("longitude", "latitude"), ("x_m", "y_m")
 FAR_M = 1e8
+EARTH_M = 6_371_000
+
+
+def points_in_space(x: NDArray[np.float64], y: NDArray[np.float64], in_degrees: bool) -> NDArray[np.float64]:
+    """A row of three coordinates in metres for each place: on a plane, or on the globe."""
+    if not in_degrees:
+        return np.column_stack([x, y, 0 * (x + y)])
+    x, y = np.radians(x), np.radians(y)
+    across_m = EARTH_M * np.cos(y)
+    return np.column_stack([across_m * np.cos(x), across_m * np.sin(x), EARTH_M * np.sin(y) + 0 * x])
 
 
 def unit_in_name(name: str) -> TimeUnit | None:

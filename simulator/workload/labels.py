@@ -1,7 +1,5 @@
 """Each request's class and user: the trace's where it names them, and otherwise drawn."""
 
-import re
-import zlib
 from typing import Any
 
 import numpy as np
@@ -9,7 +7,8 @@ from numpy.typing import NDArray
 
 from simulator.request import Floats, Ints
 from simulator.scenario.limits import MAX_USERS
-from simulator.scenario.workload import RequestClass, label_key
+from simulator.scenario.tracks import Tracks
+from simulator.scenario.workload import RequestClass, label_key, user_number
 
 
 def assign_classes(
@@ -54,11 +53,20 @@ def assign_users(users: int, labels: NDArray[Any] | None, draws: Floats) -> tupl
     return names, np.where(user < 0, drawn, user)
 
 
-def user_number(name: str) -> int:
-    """A user's place and channel follow from this number, so it depends on the name alone, and not on who else came."""
-    if (match := re.fullmatch(r"(0|[1-9]\d{0,8})(\.0*)?", name)) and int(match[1]) < MAX_USERS:
-        return int(match[1])
-    return MAX_USERS + zlib.crc32(name.encode(errors="backslashreplace"))
+def tracked_users(tracks: Tracks, labels: NDArray[Any] | None, arrival_s: Floats, draws: Floats) -> NDArray[Any]:
+    """The `labels`, with each empty one drawn from the users whose tracks are under way then, or else from all."""
+    names = list(tracks.by_user)
+    coming = sorted(names, key=lambda name: -tracks.by_user[name].times_s[0])
+    leaving = sorted(names, key=lambda name: -tracks.by_user[name].times_s[-1])
+    labels = np.full(len(draws), "", object) if labels is None else labels.astype(object)
+    present: list[str] = []
+    for row in np.argsort(arrival_s, kind="stable").tolist():
+        while coming and tracks.by_user[coming[-1]].times_s[0] <= arrival_s[row]:
+            present.append(coming.pop())
+        while leaving and tracks.by_user[leaving[-1]].times_s[-1] < arrival_s[row]:
+            present.remove(leaving.pop())
+        labels[row] = labels[row] or (present or names)[int(draws[row] * len(present or names))]
+    return labels
 
 
 def _looked_up(labels: NDArray[Any], numbers: dict[str, int]) -> Ints:

@@ -12,12 +12,13 @@ from simulator.scenario.limits import MAX_ATTACHMENT_BYTES, MAX_SECONDS, MAX_TOK
 from simulator.scenario.quantity import lognormal_factors
 from simulator.scenario.schema import Scenario
 from simulator.scenario.settled import with_acceptance
+from simulator.scenario.tracks import read_tracks
 from simulator.scenario.workload import Arrivals, Clients
 from simulator.streams import stream
 from simulator.workload.arrivals import arrival_times, expected_count
 from simulator.workload.draws import RequestDraws, rows_by_number
 from simulator.workload.frame import frame_columns
-from simulator.workload.labels import assign_classes, assign_users
+from simulator.workload.labels import assign_classes, assign_users, tracked_users
 from simulator.workload.scan import Columns
 from simulator.workload.size import check_expected_requests, check_windows
 from simulator.workload.surges import surges, with_surges
@@ -113,6 +114,9 @@ def _timed_demand(scenario: Scenario, prefixes: bool) -> GivenWorkload:
         columns = with_surges(columns, scenario, notes, from_trace=True)
     elif surges(scenario):
         notes.append("The trace's surge column says that its surges are in it, so the scenario's add nothing.")
+    if (tracks := scenario.radio.tracks) and not tracks.start:
+        radio = scenario.radio.model_copy(update={"tracks": tracks.model_copy(update={"start": trace.clock_start})})
+        scenario = scenario.model_copy(update={"radio": radio})
     return GivenWorkload(scenario, columns, notes, trace.clock_start)
 
 
@@ -134,7 +138,10 @@ def complete(scenario: Scenario, given: Columns, notes: list[str]) -> Requests:
     uniform = np.random.Generator.random
     classes, group = assign_classes(scenario.workload.classes, given.get("class"), draws.each("class", uniform), notes)
     classes = with_acceptance(classes, scenario)
-    user_names, user = assign_users(scenario.radio.users, given.get("user"), draws.each("user", uniform))
+    labels, picks = given.get("user"), draws.each("user", uniform)
+    if scenario.radio.tracks and scenario.radio.model == "fading":
+        labels = tracked_users(read_tracks(scenario.radio.tracks), labels, given["arrival_s"], picks)
+    user_names, user = assign_users(scenario.radio.users, labels, picks)
     members = rows_by_number(group)
     nothing = np.full(draws.count, np.nan)
 

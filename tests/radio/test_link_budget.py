@@ -9,7 +9,7 @@ from benchmarks.radio_calibration import drop, errors_db
 from simulator.errors import InputError
 from simulator.network.hexagonal import hexagonal
 from simulator.radio.antenna import Element, column_gain_db
-from simulator.radio.mobility import flatten
+from simulator.radio.mobility import Area
 from simulator.radio.penetration import wall_loss_db
 from tests.builders import replay, scenario
 from tests.network.rig import Scripted, send
@@ -149,4 +149,6 @@ def test_points_on_the_globe_keep_their_bearings():
     points_m = (
         6_371_000 * np.c_[np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
     )
-    assert flatten(points_m, points_m[0]) == pytest.approx([0, 1112 * np.cos(latitude[0]), 1112j], abs=0.2)
+    assert Area(np.array([0]), points_m).flatten(points_m) == pytest.approx(
+        [0, 1112 * np.cos(latitude[0]), 1112j], abs=0.2
+    )
