@@ -49,7 +49,7 @@ def as_printed(shown, printed):
 
 @pytest.mark.docs
 @pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=name)
-def test_examples_run(page, cli, capsys):
+def test_examples_run(page, cli, capsys, caplog):
     names, printed, current = {"__name__": "__main__"}, "", page.read_text()
     for language, file_name, text in blocks(page):
         if file_name:
@@ -67,6 +67,7 @@ def test_examples_run(page, cli, capsys):
                 printed += answer.out
         elif language == "output":
             current = current.replace(text, as_printed(text, printed))
+    assert "failed" not in caplog.text  # a study in Python only warns of its failed runs
     if os.environ.get("REFRESH"):
         page.write_text(current)
     assert page.read_text() == current, "Run `make examples REFRESH=1`, and see that the page's words still hold."
@@ -128,4 +129,5 @@ def test_the_reference_gives_each_result_field_and_column():
     sections = dict(each.split("\n", 1) for each in (ROOT / "docs/reference/results.md").read_text().split("\n## "))
     for heading, names in made.items():
         described = re.findall(r"`(\S+)`", "".join(re.findall(r"^\|[^|]*", sections[heading], re.MULTILINE)))
-        assert sorted(described) == sorted(names), f"Give each a row under {heading} in docs/reference/results.md."
+        assert set(described) ^ names == set(), f"Add or remove these under {heading} in docs/reference/results.md."
+        assert len(described) == len(names), f"One is given twice under {heading}."
