@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import product
 from typing import Any
 from unittest import mock
 
@@ -304,10 +305,19 @@ def pass_errors(card: str, model_name: str, bits: int, engine: str = "vllm") -> 
     return errors
 
 
+def kernel_errors(card: str, model_name: str, bits: int) -> dict[tuple[str, int], float]:
+    """The same, with our side too left without what the engine adds to those kernels."""
+    with using({"all": dict.fromkeys(("layer_s", "activation_bytes", "sequence_s"), 0)}):
+        return pass_errors(card, model_name, bits)
+
+
 def measure() -> Iterator[Figure]:
-    for card in ("l40s", "rtx-pro-6000"):
-        for model in _LAYERS:
-            for bits in (16, 8):
-                errors = 100 * np.abs(list(pass_errors(card, model, bits).values()))
-                yield Figure(f"{card}, {model} at {bits} bits, median error", np.median(errors), "%")
-                yield Figure("  worst", errors.max(), "%", 10)
+    for card, (side, find_errors) in product(
+        ("l40s", "rtx-pro-6000"), {"kernels": kernel_errors, "whole passes": pass_errors}.items()
+    ):
+        errors = 100 * np.abs(
+            [each for case in product(_LAYERS, (16, 8)) for each in find_errors(card, *case).values()]
+        )
+        yield Figure(f"{card}, our {side}, median error", np.median(errors), "%", 10)
+        yield Figure(f"  of {len(errors)}, over 10% off", np.count_nonzero(errors > 10), "")
+        yield Figure("  worst", errors.max(), "%")

@@ -26,14 +26,18 @@ def fit_ranges(by_model: pd.DataFrame, by_gpu: pd.DataFrame) -> Constants:
 
 
 def coverage(by_model: pd.DataFrame, by_gpu: pd.DataFrame) -> Iterator[str]:
-    """Each model's and each GPU's runs, against a range taken from the others' alone."""
+    """Each model's and each GPU's runs, against the range, and against one that is taken from the others' alone."""
     for column, rows in {"model": by_model, "gpu": by_gpu}.items():
         within = {}
         for value, group in rows.groupby(column):
             ends = _own(*(each[each[column] != value] for each in (by_model, by_gpu)))
             within[value] = _logs(group).between(*ends)
         each_group = ", ".join(f"{value} {covered.mean():.0%}" for value, covered in within.items())
-        yield f"The range covers {pd.concat(within).mean():.1%} of runs with their {column} left out: {each_group}"
+        whole = _logs(rows).between(*_own(by_model, by_gpu)).mean()
+        yield (
+            f"The range covers {whole:.1%} of runs with their {column} left out of the constants' fit, and "
+            f"{pd.concat(within).mean():.1%} if it is left out of the range's too: {each_group}"
+        )
 
 
 def _logs(rows: pd.DataFrame) -> pd.Series:

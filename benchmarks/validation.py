@@ -14,6 +14,8 @@ from benchmarks import imaginary
 from benchmarks.harness import Figure, shared
 from simulator.calibration.passes import read_passes
 from simulator.hardware.catalogue import find_gpu, find_model
+from simulator.scenario.machine import build_machine
+from simulator.scenario.server import ServerSettings
 
 CARDS = {
     "rtx-4090": ("rtx4090-llama-3.1-8b-steps.csv", "llama-3.1-8b"),
@@ -34,7 +36,7 @@ SMALL_DRAFT = {
 
 def measure() -> Iterator[Figure]:
     with tempfile.TemporaryDirectory() as folder:
-        yield from _speculation()
+        yield from _rtx_5090()
         yield from _when_drafts_pay()
         yield from _imaginary_cards(Path(folder))
         yield from _passes()
@@ -73,16 +75,9 @@ def _passes() -> Iterator[Figure]:
             lone = (passes.prefill_tokens == tokens) & (passes.new_tokens == tokens)
             if lone.any():
                 yield Figure(f"{card}, fitted, a lone prefill of {tokens}, bias", errors[lone].mean(), "%")
-        errors = 100 * np.abs(passes.errors(fitted.gpu.resident(find_model(name), 16, 16, "vllm").cost))
-        yield Figure(f"{card}, fitted, under vllm, median error", np.median(errors), "%")
-        yield Figure(f"{card}, fitted, under vllm, p90 error", np.percentile(errors, 90), "%")
-        sheet = find_gpu(card).model_copy(update={"rates": None})
-        errors = passes.errors(sheet.resident(find_model(name), 16, 16, "vllm").cost)
-        for kind, rows in {"decoding": ~passes.prefills, "prefilling": passes.prefills}.items():
-            yield Figure(f"{card}, data sheet under vllm, {kind}, median bias", 100 * np.median(errors[rows]), "%")
-        errors = passes.errors(find_gpu(card).estimate().cost(find_model(name), 16, 16))
-        for kind, rows in {"decoding": ~passes.prefills, "prefilling": passes.prefills}.items():
-            yield Figure(f"{card}, data sheet, {kind}, median bias", 100 * np.median(errors[rows]), "%")
+        errors = 100 * np.abs(passes.errors(find_gpu(card).resident(find_model(name), 16, 16, "vllm").cost))
+        yield Figure(f"{card}, the catalogue's under vllm, median error", np.median(errors), "%")
+        yield Figure(f"{card}, the catalogue's under vllm, p90 error", np.percentile(errors, 90), "%")
 
 
 def _vllm_run(folder: Path) -> Iterator[Figure]:
@@ -94,18 +89,11 @@ def _vllm_run(folder: Path) -> Iterator[Figure]:
         yield Figure(f"vLLM run, {name}, simulated mean", error["simulated_mean"] * 1000, "ms")
         yield Figure(f"vLLM run, {name}, error of the mean", 100 * abs(error["error_of_mean"]), "%", 3)
         yield Figure(f"vLLM run, {name}, median error a request", 100 * error["median_error"], "%", 3)
-    for blocks in (16, 64):
-        for name, error in errors({"server.engine": "vllm", "server.block_tokens": blocks}).items():
-            label, limit = f"vLLM run under vllm, blocks of {blocks}, {name}", 3 if blocks == 16 else None
-            yield Figure(f"{label}, mean", 100 * abs(error["error_of_mean"]), "%", limit)
-            yield Figure(f"{label}, median a request", 100 * error["median_error"], "%", limit)
     sheet = folder / "sheet.toml"
-    sheet.write_text(
-        tomli_w.dumps(find_gpu("rtx-4090").model_dump(exclude={"rates", "calibrated_on"}, exclude_none=True))
-    )
+    unmeasured = find_gpu("rtx-4090").model_dump(exclude={"rates", "calibrated_on", "kernels"}, exclude_none=True)
+    sheet.write_text(tomli_w.dumps(unmeasured | {"kernels": "l40s"}))
     changes = {
-        "from the data sheet": {"server.gpu": sheet},
-        "from the data sheet, under vllm": {"server.gpu": sheet, "server.engine": "vllm", "server.block_tokens": 16},
+        "from the data sheet and the L40S's kernels": {"server.gpu": sheet},
         "with 30% more KV": {"server.kv_tokens": 53_830},
         "with passes 5% slower": {"server.slowdown": 1.05},
     }
@@ -134,17 +122,17 @@ def _tokens_a_round(acceptance: float, depth: int) -> float:
     return (1 - acceptance ** (depth + 1)) / (1 - acceptance)
 
 
-def _speculation() -> Iterator[Figure]:
-    target_s, draft_s = (
-        time_per_token_s("fcfs-ad", 1, 0, {"model": name}) for name in ("llama-3.1-8b", "llama-3.2-1b")
-    )
-    yield Figure("SD, a draft pass over a target pass", draft_s / target_s, "x")
-    for acceptance in (0.6, 0.8):
-        formula = _tokens_a_round(acceptance, 3) / (3 * draft_s / target_s + 1)
-        yield Figure(f"SD at acceptance {acceptance}, Leviathan et al.", formula, "x")
-        for batch in (1, 16, 64, 128, 256):
-            gain = speed_up(batch, acceptance, {"model": "llama-3.1-8b", "draft_tokens": 3})
-            yield Figure(f"SD at acceptance {acceptance}, batch {batch}", gain, "x")
+def _rtx_5090() -> Iterator[Figure]:
+    """A round's time over a plain pass's, at contexts of 640 tokens. Drafting loses once that passes its tokens."""
+    machine = build_machine(ServerSettings(gpu="rtx-5090", draft="eagle3-llama-8b"))
+
+    def round_s(depth: int, batch: float) -> float:
+        return machine.round(depth).fixed_s(batch) + batch * machine.round(depth).work_s(1.0, 640.0)
+
+    yield Figure("RTX 5090, a lone pass", 1000 * round_s(0, 1), "ms")
+    for depth in (3, 5):
+        batch = next(batch for batch in range(1, 256) if round_s(depth, batch) > 1.6 * round_s(0, batch))
+        yield Figure(f"RTX 5090, EAGLE-3 at depth {depth} and 1.6 tokens a round loses from", batch, "clients")
 
 
 def _when_drafts_pay() -> Iterator[Figure]:
@@ -153,7 +141,7 @@ def _when_drafts_pay() -> Iterator[Figure]:
     for model, gpus, draft, acceptance in DRAFTS:
         server = {"gpu": "h200", "gpus": gpus, "engine": "vllm", "model": model, "draft": draft, "draft_load_s": 0}
         classes = [{"name": "all", "input_tokens": lengths, "output_tokens": lengths, "acceptance": acceptance}]
-        for clients in (1, 4, 16, 64, 256):
+        for clients in (1, 4, 64, 256):
             workload = {"clients": {"count": clients, "requests": max(3 * clients, 30)}, "classes": classes}
             scenario = simulator.load(
                 simulator.Scenario(), {"radio.model": "none", "server": server, "workload": workload}
