@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from simulator.radio.schedulers import CellView
     from simulator.report.figures import save_plot
     from simulator.report.output import open_result, save
+    from simulator.report.run.close_up import plot_episode
     from simulator.report.run.dynamics import plot_dynamics, plot_misses
     from simulator.report.run.explain import explain
     from simulator.report.run.measured import plot_measured
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from simulator.report.run.places import plot_places
     from simulator.report.run.plots import plot_slack, plot_stages
     from simulator.report.run.sinr_map import plot_sinr
+    from simulator.report.run.tail import plot_tail
     from simulator.results.result import Result
     from simulator.scenario.loading import load
     from simulator.scenario.schema import Scenario
@@ -90,6 +92,7 @@ __all__ = [
     "open_result",
     "paper",
     "plot_dynamics",
+    "plot_episode",
     "plot_measured",
     "plot_misses",
     "plot_network",
@@ -97,6 +100,7 @@ __all__ = [
     "plot_sinr",
     "plot_slack",
     "plot_stages",
+    "plot_tail",
     "run",
     "save",
     "save_plot",
@@ -134,6 +138,8 @@ _HOMES = {
     "report.run.places": ("plot_places",),
     "report.run.plots": ("plot_slack", "plot_stages"),
     "report.run.measured": ("plot_measured",),
+    "report.run.close_up": ("plot_episode",),
+    "report.run.tail": ("plot_tail",),
     "report.run.sinr_map": ("plot_sinr",),
     "results.result": ("Result",),
     "scenario.loading": ("load",),

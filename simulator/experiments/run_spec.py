@@ -76,6 +76,7 @@ class RunOutput:
     assumed: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    clock: dict[str, Any] | None = None  # of a trace with dates
     window_s: float = 0
     series: Any = ((), ())  # the arrivals and the misses in each window
     episodes: dict[str, list[Any]] = field(default_factory=dict)  # the columns of episodes.csv
@@ -172,6 +173,7 @@ def _over_time(result: Result) -> dict[str, Any]:
     for name, labels in episodes.labels.items():
         columns[name] = [labels[code] if code >= 0 else None for code in columns[name]]
     return {
+        "clock": result.clock and {"start": result.clock.start.isoformat(), "speed": result.clock.speed},
         "window_s": result.summary["window_s"] * merged,
         "series": np.add.reduceat(counts, np.arange(0, len(series), merged), axis=1).tolist(),
         "episodes": columns if len(episodes) else dict.fromkeys(columns, ()),

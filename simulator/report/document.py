@@ -24,7 +24,7 @@ class TextTable(NamedTuple):
 
 
 class DocSection(NamedTuple):
-    """One with no rows, no text and no picture is left out."""
+    """One with no rows, text, picture or parts is left out."""
 
     heading: str = ""
     table: TextTable = TextTable((), ())
@@ -32,11 +32,18 @@ class DocSection(NamedTuple):
     picture: str = ""  # the name of a plot, which only a page has
     caption: Sequence[str] = ()  # paragraphs on how to read it, which only a page has
     page_only: bool = False
+    folded: bool = False  # a page shows only its heading, until that is clicked
+    parts: Sequence["DocSection"] = ()  # sections within it, which only a page has
+
+
+class Verbatim(str):
+    """A paragraph whose spacing matters, such as a command."""
 
 
 class Document(NamedTuple):
     title: str
     finding: str
-    chapters: dict[str, list[DocSection]]  # the first says what was run
+    chapters: dict[str, list[DocSection]]  # the first says what was run, and a page puts it last
     warnings: Sequence[str]
     notes: Sequence[str]
+    answers: Sequence[DocSection] = ()  # what a page says first, under the finding

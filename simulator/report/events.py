@@ -5,7 +5,7 @@ from math import inf
 from shlex import quote
 from typing import Any
 
-from simulator.report.words import number, seconds
+from simulator.report.words import number
 from simulator.scenario.schema import Scenario
 
 EventData = Mapping[str, Any]
@@ -42,8 +42,3 @@ def event_name(event: EventData) -> str:
         return f"{number(event['loss_db'])} dB blockage{who}" + (f" in {event['cell']}" if "cell" in event else "")
     target = "link {} to {}".format(*event["link"]) if "link" in event else event.get("server", "every server")
     return f"{number(event['factor'])}x throttle of {target}" if event["kind"] == "throttle" else f"outage of {target}"
-
-
-def event_time(event: EventData) -> str:
-    start_s, end_s = span_s(event)
-    return f"from {seconds(start_s)} " + ("s on" if end_s == inf else f"to {seconds(end_s)} s")

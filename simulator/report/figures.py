@@ -20,8 +20,10 @@ from matplotlib.figure import Figure
 from simulator.errors import InputError
 from simulator.report.fonts import lend_fonts
 from simulator.report.terminal import width
+from simulator.report.times import clock_ticks
 from simulator.results.csvfile import write_csv
 from simulator.results.folder import writing
+from simulator.results.wall_clock import WallClock
 
 # No date is written, so that the same figure gives the same bytes.
 _METADATA: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}, "png": {}}
@@ -90,11 +92,16 @@ def percent_ticks(axis: Axis) -> None:
     axis.set_major_formatter(lambda share, _: f"{100 * share:g}")
 
 
-def time_ticks(axes: Axes) -> None:
-    """Whole times on the horizontal axis, few enough not to touch."""
-    room, letters = axes.figure.bbox.width / axes.figure.dpi - 1.3, len(f"{axes.get_xlim()[1]:,.0f}") + 3
-    axes.locator_params(axis="x", nbins=max(int(room / _LETTER_INCHES / letters), 1))
-    axes.xaxis.set_major_formatter("{x:,.10g}")
+def time_ticks(axes: Axes, clock: WallClock | None) -> None:
+    """Round times on the horizontal axis, few enough not to touch, and the axis's name."""
+    letters = (axes.figure.bbox.width / axes.figure.dpi - 1.3) / _LETTER_INCHES
+    ticks, name = clock_ticks(clock, *axes.get_xlim(), letters) if clock else ({}, "")
+    if ticks:
+        axes.set_xticks(list(ticks), list(ticks.values()))
+    else:
+        axes.locator_params(axis="x", nbins=max(int(letters / (len(f"{axes.get_xlim()[1]:,.0f}") + 3)), 1))
+        axes.xaxis.set_major_formatter("{x:,.10g}")
+    axes.set_xlabel(name if ticks else "Time (s)")
     axes.xaxis.label.set_fontsize(TEXT_PT)
     axes.tick_params(labelsize=TEXT_PT)
 

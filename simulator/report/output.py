@@ -14,11 +14,12 @@ from simulator.scenario.loading import as_data, as_toml
 from simulator.scenario.schema import Scenario
 
 _TABLES = ("requests", "timeseries", "episodes", "epochs")
-_PLOTS = ("dynamics", "misses", "stages", "slack", "measured", "network", "sinr", "servers", "cells")
+_PLOTS = ("dynamics", "misses", "tail", "stages", "slack", "measured", "network", "sinr", "servers", "cells")
 _ALWAYS_WRITTEN = ("scenario.toml", "summary.json", *(f"{name}.csv" for name in _TABLES))
+_DATA = (*_ALWAYS_WRITTEN, "servers.csv", "cells.csv", "tokens.csv", "network.json")
 # All that an earlier run may have left.
 RUN_FILES = (
-    *_ALWAYS_WRITTEN, "servers.csv", "cells.csv", "tokens.csv", "network.json", "report.html", "timeline.json",
+    *_DATA, "report.html", "timeline.json",
     *(f"plot-{name}.{kind}" for name in _PLOTS for kind in ("pdf", "data.csv")),
 )  # fmt: skip
 
@@ -38,7 +39,7 @@ def save(
                 (stage / f"{name}.json").write_text(json.dumps(data, indent=2) + "\n", encoding="utf-8")
         for name, table in result.tables.items():
             write_records(table, stage / f"{name}.csv")
-        _draw(result, stage, report, timeline, pdf)
+        _draw(result, stage, report, timeline, pdf, beside=[path.name for path in stage.iterdir()])
 
 
 def check_run_folder(folder: Path, scenario: Scenario, extras: Iterable[str] = ()) -> None:
@@ -51,7 +52,7 @@ def check_run_folder(folder: Path, scenario: Scenario, extras: Iterable[str] = (
 def save_report(result: Result, folder: Path, *, timeline: bool = False, pdf: bool = False) -> list[str]:
     """Writes report.html, and leaves the tables alone. Returns the names of the files written."""
     with writing(folder) as stage:
-        _draw(result, stage, True, timeline, pdf)
+        _draw(result, stage, True, timeline, pdf, beside=[name for name in _DATA if (folder / name).is_file()])
         return sorted(path.name for path in stage.iterdir())
 
 
@@ -62,7 +63,8 @@ def open_result(folder: str | os.PathLike[str], *, tokens: bool = True) -> Resul
     return read_result(Path(folder), tokens)
 
 
-def _draw(result: Result, stage: Path, report: bool, timeline: bool, pdf: bool) -> None:
+def _draw(result: Result, stage: Path, report: bool, timeline: bool, pdf: bool, beside: list[str]) -> None:
+    """The page links the files `beside` it."""
     if timeline:
         from simulator.report.run.timeline import write_timeline
 
@@ -74,6 +76,6 @@ def _draw(result: Result, stage: Path, report: bool, timeline: bool, pdf: bool) 
 
         drawers = plot_drawers(result)
         if report:
-            (stage / "report.html").write_text(as_page(run_document(result), drawers), encoding="utf-8")
+            (stage / "report.html").write_text(as_page(run_document(result), drawers, beside), encoding="utf-8")
         for name in drawers.keys() & _PLOTS if pdf else ():
             write_plot(drawers[name](), stage / f"plot-{name}.pdf")

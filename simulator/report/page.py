@@ -2,12 +2,12 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from simulator.report.document import Document, TextTable
+from simulator.report.document import DocSection, Document, TextTable, Verbatim
 from simulator.report.figures import Plot, figure_bytes
 from simulator.report.terminal import is_number
 from simulator.report.words import TERMS
@@ -21,16 +21,20 @@ _LONGEST_WORD, _LEAST_PROSE = 16, 20  # letters
 Drawers = Mapping[str, Callable[[], Plot]]
 
 
-def as_page(document: Document, drawers: Drawers) -> str:
-    """`drawers` has a function for each picture that has something to show."""
-    chapters = {
-        name: [each for each in sections if each.table.rows or any(each.text) or each.picture in drawers]
-        for name, sections in document.chapters.items()
-    }
+def as_page(document: Document, drawers: Drawers, files: Iterable[str] = ()) -> str:
+    """`drawers` has a function for each picture that has something to show. `files` lie beside the page."""
+
+    def shown(sections: Iterable[DocSection]) -> list[DocSection]:
+        return [each for each in sections if each.table.rows or any(each.text) or each.picture in drawers or each.parts]
+
+    setup, *others = document.chapters
+    chapters = {name: sections for name in (*others, setup) if (sections := shown(document.chapters[name]))}
     options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
-    page = Environment(loader=PackageLoader("simulator.report"), autoescape=True, **options).get_template("page.html")
-    return page.render(
-        document=document._replace(chapters=chapters), version=VERSION, table_shape=_table_shape, terms_in=_terms_in,
+    templates = Environment(loader=PackageLoader("simulator.report"), autoescape=True, **options)
+    templates.tests["verbatim"] = lambda text: isinstance(text, Verbatim)
+    return templates.get_template("page.html").render(
+        document=document._replace(chapters=chapters, answers=shown(document.answers)), files=sorted(files),
+        version=VERSION, table_shape=_table_shape, terms_in=_terms_in,
         picture=lambda name: _picture(drawers[name]()) if name in drawers else None,
     )  # fmt: skip
 

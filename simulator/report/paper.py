@@ -12,14 +12,18 @@ _AXES = {
     "most_input_tokens": "Longest input (tokens)",
     "most_output_tokens": "Longest output (tokens)",
 }
-_SHARINGS = {"ideal": "Ideal sharing (the paper's rule)", "time-slice": "Time-slicing"}
+_SHARINGS = {
+    "ideal": "Ideal (the paper's rule)",
+    "partitioned": "Partitioned (as measured)",
+    "time-slice": "Time-slicing",
+}
 _OURS = ("two-ad", "balance-plus")  # dashed, since the paper does not have them
 
 
 def plot_served(points: pd.DataFrame, figure: str) -> Plot:
     """The share of users served, under each sharing rule."""
-    plot, varied = Plot(points, 10, 3.8), str(points.columns[2])
-    panels = plot.subplots(1, 2, sharey=True)
+    plot, varied = Plot(points, 11, 3.8), str(points.columns[2])
+    panels = plot.subplots(1, len(_SHARINGS), sharey=True)
     for axes, (sharing, title) in zip(panels, _SHARINGS.items(), strict=True):
         _draw(axes, points[points["sharing"] == sharing], varied, "served_share")
         axes.set(title=title, xlabel=_AXES[varied])

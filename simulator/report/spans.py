@@ -11,6 +11,7 @@ from simulator.report.figures import TEXT_PT, Plot, labels, time_ticks
 from simulator.report.style import INK
 from simulator.report.words import count
 from simulator.results.intervals import merged
+from simulator.results.wall_clock import WallClock
 
 Rows = dict[str, list[tuple[float, float]]]
 _ROW_INCHES = 0.27
@@ -30,13 +31,15 @@ def event_rows(events: Sequence[EventData], start_s: float, end_s: float) -> Row
     return rows
 
 
-def time_panels(plot: Plot, heights: Sequence[float], rows: Rows, start_s: float, end_s: float) -> list[Axes]:
+def time_panels(
+    plot: Plot, heights: Sequence[float], rows: Rows, start_s: float, end_s: float, clock: WallClock | None = None
+) -> list[Axes]:
     """Fills `plot` with panels of those heights in inches, over a bar for each span of `rows`. Returns the panels."""
     inches = [*heights, *[_ROW_INCHES * len(rows)] * bool(rows)]
     plot.set_figheight(sum(inches) + 0.13 * len(inches) + 0.45)
     column = plot.subplots(len(inches), sharex=True, squeeze=False, height_ratios=inches)[:, 0]
     column[-1].set_xlim(start_s, end_s)
-    time_ticks(column[-1])
+    time_ticks(column[-1], clock)
     if rows:
         _draw_rows(column[-1], rows, start_s, end_s)
     return list(column[: len(heights)])

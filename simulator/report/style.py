@@ -16,16 +16,16 @@ STAGE_COLOURS = {
     "uplink": "#56B4E9", "backhaul": "#009E73", "queue": "#BBBBBB", "prefill": "#E69F00", "decode": "#D55E00",
     "preempted": "#000000", "hold": "#F0E442", "downlink": "#0072B2",
     "drafting": "#EE7733", "round radio": "#88CCEE", "round backhaul": "#117733", "round wait": "#777777",
-    "verifying": "#882255",
+    "verifying": "#882255", "queue for uploads": "#88CCEE",
 }  # fmt: skip
 MODE_COLOURS = {"ad": "#0072B2", "sd": "#009E73"}
 _HATCHES = {
     "infeasible": "++", "radio": "...", "network": "\\\\\\", "memory": "xxx", "epoch": "|||", "batch_mates": "---",
     "prediction": "oo", "outage": "///", "uplink": "...", "backhaul": "\\\\\\", "prefill": "///", "preempted": "xxx",
     "hold": "|||", "downlink": "---", "sd": "///", "drafting": "ooo", "round radio": "+++", "round backhaul": "***",
-    "round wait": "//", "no_streaming": "**",
+    "round wait": "//", "no_streaming": "**", "queue for uploads": "xx",
 }  # fmt: skip
-_PALE = ("radio", "epoch", "uplink", "hold", "round radio")
+_PALE = ("radio", "epoch", "uplink", "hold", "round radio", "queue for uploads")
 INK, FAINT = "#333333", "#CCCCCC"
 # For the classes of one run, in order.
 CLASS_STYLES = (

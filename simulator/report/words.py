@@ -8,7 +8,7 @@ from simulator.hardware.engines import fitted
 # For each cause: what it means, and what to try.
 CAUSE_WORDS = {
     "infeasible": (
-        "too late or too large even alone on an idle server",
+        "being too slow or too large even alone on an idle server",
         "a longer deadline, a faster or larger GPU, or a smaller model",
     ),
     "radio": ("a slow or dead radio link", "more bandwidth or power, smaller attachments, or a smaller cell"),
@@ -20,13 +20,18 @@ CAUSE_WORDS = {
     "prediction": ("a wrong prediction of length or acceptance", "better predictions, or more server.deadline_margin"),
     "outage": ("a server or link that was down", "a second server or link to route around it"),
     "drafting": (
-        "its device's drafting",
+        "drafting on the device",
         "a faster device, fewer server.draft_tokens, or a policy that does without it",
     ),
     "no_streaming": (
-        "a static batch does not stream, so its first token waited for its last",
+        "a static batch, which does not stream its first token before its last",
         "a continuous policy, such as --policy fcfs-ad",
     ),
+}
+RADIO_WORDS = {
+    "crowding": "a crowded cell",
+    "signal": "a weak, faded or blocked signal",
+    "access_delay": "the fixed delay of getting on the air",
 }
 # For each term: how to tell that a page uses it, and what it means.
 TERMS = {

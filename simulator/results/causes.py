@@ -49,7 +49,7 @@ def find_causes(
             columns[f"lost_{cause}_s"][rows] = lost_s[cause]
     rows = np.flatnonzero(columns["miss_cause"] == CAUSES.index("radio"))
     columns["radio_cause"][rows] = radio_causes(
-        requests, records, rows, columns["lost_radio_s"][rows], columns["alone_s"][rows]
+        scenario.radio, requests, records, rows, columns["lost_radio_s"][rows], columns["alone_s"][rows]
     )
     return columns
 

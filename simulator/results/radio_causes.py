@@ -1,14 +1,17 @@
-"""Whether a radio miss was a crowded cell's or a weak signal's. docs/model/misses.md states the rule."""
+"""What a radio miss was owed to: crowding, the signal or fixed delays. docs/model/misses.md states the rule."""
 
 import numpy as np
 
-from simulator.request import Floats, Ints, Requests
+from simulator.request import REASONS, Floats, Ints, Requests
+from simulator.scenario.radio import RadioSettings
 
-RADIO_CAUSES = ("crowding", "signal")
+RADIO_CAUSES = ("crowding", "signal", "access_delay")
 _HALF = 0.499  # sharing with just one other counts, however it rounds
 
 
-def radio_causes(requests: Requests, records: dict[str, Floats], rows: Ints, lost_s: Floats, alone_s: Floats) -> Ints:
+def radio_causes(
+    radio: RadioSettings, requests: Requests, records: dict[str, Floats], rows: Ints, lost_s: Floats, alone_s: Floats
+) -> Ints:
     """Codes of `RADIO_CAUSES` for misses that lost `lost_s` to the radio and would take `alone_s` without it."""
     own_s = np.fmax(records["uplink_s"][rows] + records["downlink_s"][rows], records["link_estimate_s"][rows])
     own_s += np.nan_to_num(records["round_radio_s"][rows]) if "rounds" in records else 0
@@ -17,7 +20,12 @@ def radio_causes(requests: Requests, records: dict[str, Floats], rows: Ints, los
     crowding = (crowded > _HALF) & ~hopeless
     if (held_up := own_s < lost_s / 2).any():  # by the uploads of others, for which its server waited
         crowding[held_up] = _crowded_around(requests, records, rows[held_up]) > _HALF
-    return np.where(crowding, RADIO_CAUSES.index("crowding"), RADIO_CAUSES.index("signal"))
+    # However good the signal, each trip up and down waits this long to start.
+    trip_s = 2 * radio.access_delay_s + radio.uplink.request_period_s / 2 + radio.uplink.grant_delay_s
+    trips = 1 + np.nan_to_num(records["rounds"][rows]) if "rounds" in records else 1
+    delayed = (trip_s * trips > lost_s / 2) & (records["reason"][rows] != REASONS.index("dead_link"))
+    codes = [RADIO_CAUSES.index(name) for name in ("access_delay", "crowding")]
+    return np.select([delayed, crowding], codes, RADIO_CAUSES.index("signal"))
 
 
 def _crowded_around(requests: Requests, records: dict[str, Floats], rows: Ints) -> Floats:

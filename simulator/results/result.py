@@ -26,6 +26,7 @@ from simulator.results.summary import figures, run_notes
 from simulator.results.table import Table
 from simulator.results.tasks import task_figures
 from simulator.results.timeseries import outcome_series, timeseries_table, window_length_s
+from simulator.results.wall_clock import WallClock
 from simulator.scenario.schema import Scenario
 from simulator.version import RESULTS_FORMAT
 
@@ -44,6 +45,11 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result of {self.scenario.policy}: {self.summary['outcomes']}>"
+
+    @property
+    def clock(self) -> WallClock | None:
+        """Internal: the trace's own clock, if it has dates."""
+        return WallClock.of(self.scenario, self.summary.get("clock_start"))
 
     @cached_property
     def requests(self) -> "pd.DataFrame":
@@ -100,9 +106,13 @@ def build_result(
     window_s = window_length_s(float(requests.arrival_s.max(initial=0)), analysis.window_s)
     timeseries = timeseries_table(table, servers, scenario.events, window_s)
     warm = int(np.searchsorted(requests.arrival_s, analysis.warmup_s))
-    counted = table.rows(slice(warm, None))
+    counted, judged = table.rows(slice(warm, None)), limits.bind(requests)
     series = outcome_series(counted, window_s) if warm else timeseries
-    episodes = episodes_table(series, window_s, analysis, counted, scenario.events)
+    episodes = episodes_table(counted, analysis, scenario.events)
+    if clock := WallClock.of(scenario, clock_start):
+        clock.add_column(timeseries, "time", timeseries["time_s"])
+        for edge in ("onset", "end"):
+            clock.add_column(episodes, f"{edge}_time", episodes[f"{edge}_s"])
     end_s = float((requests.arrival_s + records["elapsed_s"]).max(initial=0))
     on_time, (level, reason) = int(np.count_nonzero(records["missed"] < 0)), trust(requests, records, servers)
     notes = [*notes, *hardware_notes(requests, records, servers)]
@@ -110,11 +120,11 @@ def build_result(
     summary = {
         "version": RESULTS_FORMAT,
         "assumed": assumed(scenario, requests, servers, bool(ledger.rounds)) | {"trust": f"{level}: {reason}"},
-        **figures(counted, series, episodes, limits.bind(requests), analysis.warmup_s, bool(scenario.workload.clients)),
+        **figures(counted, series, episodes, judged, analysis.warmup_s, bool(scenario.workload.clients)),
         "on_time_range": None,
         "pass_time_range": widest_range(server.machine for server in servers),
         "tokens_per_round": tokens_per_round(records, servers, warm),
-        "tasks": task_figures(table, warm),
+        "tasks": task_figures(table, warm, judged),
         "backlog": backlog_figures(table),
         "clock_start": clock_start,
         "window_s": window_s,

@@ -15,11 +15,12 @@ from simulator.results.causes import CAUSES, CHARGED
 from simulator.results.columns import LABELS, cell_names
 from simulator.results.csvfile import from_text
 from simulator.results.drafting import ROUND_COLUMNS
-from simulator.results.episodes import EPISODE_COLUMNS, TRIGGER_COLUMNS, TRIGGERS
+from simulator.results.episodes import EPISODE_COLUMNS
 from simulator.results.folder import check_unchanged
 from simulator.results.result import Result
 from simulator.results.table import Table
 from simulator.results.timeseries import GPU_COLUMNS
+from simulator.results.triggers import TRIGGER_COLUMNS, TRIGGERS
 from simulator.scenario.loading import take_stored
 from simulator.scenario.schema import Scenario
 from simulator.validation import read_text, read_toml, validate
@@ -70,12 +71,14 @@ _OPTIONAL_TABLES = ("tokens", "servers", "cells")
 # Those added since, which a folder saved by an earlier release does not have.
 _LATER_COLUMNS = {
     "requests": _typed(int, "session", "turn", "attempt", "cached_tokens")
-    | _typed(float, "gpu_s", "longest_gap_s", *ROUND_COLUMNS, "lost_drafting_s")
+    | _typed(float, "gpu_s", "received_s", "longest_gap_s", *ROUND_COLUMNS, "lost_drafting_s")
     | _typed(float, "measured_ttft_s", "measured_latency_s")
     | _typed(object, "radio_cause"),
     "epochs": _typed(int, "kv_bytes"),
-    "timeseries": _typed(float, *GPU_COLUMNS) | _typed(int, *(f"miss_{cause}" for cause in _LATER_CAUSES), "retries"),
-    "episodes": TRIGGER_COLUMNS | _typed(object, "trigger"),
+    "timeseries": _typed(float, *GPU_COLUMNS)
+    | _typed(int, *(f"miss_{cause}" for cause in _LATER_CAUSES), "retries")
+    | _typed(object, "time"),
+    "episodes": TRIGGER_COLUMNS | _typed(int, "rank") | _typed(object, "trigger", "onset_time", "end_time"),
 }
 
 

@@ -11,6 +11,7 @@ from simulator.results.breakdown import by_class, by_size, fairness, spread
 from simulator.results.drafting import drafting_figures
 from simulator.results.episodes import episode_figures
 from simulator.results.records import ServerLog
+from simulator.results.reliability import reliability_figures
 from simulator.results.table import Table
 from simulator.results.tasks import work_figures
 from simulator.results.timeseries import share
@@ -33,6 +34,7 @@ def figures(
         "outcomes": outcomes,
         "on_time_share": outcomes["on_time"] / len(table) if judged else None,
         "worst_window_on_time_share": float(np.nanmin(windows)) if judged else None,
+        "reliability": reliability_figures(table),
         "episodes": episode_figures(episodes),
         "goodput_per_s": outcomes["on_time"] / offered_s if offered_s > 0 else 0.0,
         **{name: spread(table[name][finished]) for name in ("ttft_s", "tpot_s", "latency_s")},

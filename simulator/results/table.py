@@ -1,6 +1,7 @@
 """A result's table in plain arrays, so that a run can be saved without the time that importing pandas takes."""
 
 from dataclasses import dataclass, field
+from math import isnan
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -43,6 +44,17 @@ class Table:
     def rows(self, chosen: slice | Bools, *names: str) -> "Table":
         """With the columns named, or else all."""
         return Table({name: self[name][chosen] for name in names or self.columns}, self.labels)
+
+    def record(self, index: int) -> dict[str, Any]:
+        """One row, with its labels as text and None for an empty cell."""
+        row: dict[str, Any] = {}
+        for name, column in self.columns.items():
+            value = column.item(index)
+            if name in self.labels:
+                row[name] = (*self.labels[name], None)[value]
+            else:
+                row[name] = None if isnan(value) else int(value) if name in _WHOLE_OR_NONE else value
+        return row
 
     def counts(self, name: str) -> dict[str, int]:
         """How many rows have each label."""

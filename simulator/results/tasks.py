@@ -7,22 +7,24 @@ import numpy as np
 from simulator.results.table import Table
 
 
-def task_figures(table: Table, start: int) -> dict[str, Any]:
+def task_figures(table: Table, start: int, judged: bool) -> dict[str, Any]:
     """Of the tasks whose first attempt is in row `start` or later, judged from when that was sent."""
-    answered = ~np.isnan(table["latency_s"])
+    answered, on_time = ~np.isnan(table["latency_s"]), table["miss_cause"] < 0
     if table["attempt"].any():
         key = table["session"] * (int(table["turn"].max()) + 1) + table["turn"]
         _, firsts, task = np.unique(key, return_index=True, return_inverse=True)
         counted = (first := firsts[task]) >= start
         count, attempts = int(np.count_nonzero(firsts >= start)), int(np.count_nonzero(counted))
-        rows = np.flatnonzero(answered & counted)
+        rows, in_time = np.flatnonzero(answered & counted), len(np.unique(task[on_time & counted]))
         waited_s = table["latency_s"][rows] + table["arrival_s"][rows] - table["arrival_s"][first[rows]]
     else:
         count = attempts = len(table) - start
+        in_time = int(np.count_nonzero(on_time[start:]))
         waited_s = table["latency_s"][start:][answered[start:]]
     return {
         "count": count,
         "answered_share": len(waited_s) / count if count else None,
+        "on_time_share": in_time / count if count and judged else None,
         "attempts_per_task": attempts / count if count else None,
         "mean_time_to_answer_s": float(waited_s.mean()) if len(waited_s) else None,
     }

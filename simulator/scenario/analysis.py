@@ -12,6 +12,6 @@ class Analysis(Section):
     warmup_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
     """Requests that arrive before this are left out of the summary and the episodes."""
     episode_miss_share: float = Field(0.1, ge=0, lt=1)
-    """A larger share of misses than this starts an episode."""
+    """An episode is a stretch of requests with a larger share of misses than this."""
     recovery_windows: Count = Field(2, le=1_000_000)
-    """This many calm windows in a row end an episode."""
+    """This many calm windows end an episode. Here a window is a hundredth of the requests, from 10 to 1,000."""

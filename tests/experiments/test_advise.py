@@ -12,9 +12,9 @@ import simulator
 from simulator.cli.common import load_scenario
 from simulator.experiments.run_spec import RunOutput
 from simulator.experiments.studies.advise import _losers, _verdict
-from simulator.experiments.studies.levers import Diagnosis, Lever, find_levers
 from simulator.experiments.studies.record import Replication
 from simulator.experiments.studies.remedies import Prospect, Screening, ranked
+from simulator.report.levers import Diagnosis, Lever, find_levers
 from simulator.results.causes import CAUSES
 from simulator.scenario.loading import as_toml
 from tests.builders import scenario
@@ -103,7 +103,9 @@ def test_every_lever_is_a_valid_change_and_none_touches_a_limit_or_the_load(poli
 
 def runs(*shares, **others):
     def metrics(seed, share):
-        return {"on_time_share": share, "outcomes.on_time": share} | {name: own[seed] for name, own in others.items()}
+        return {"tasks.on_time_share": share, "outcomes.on_time": share} | {
+            key: own[seed] for key, own in others.items()
+        }
 
     spec = type("Spec", (), {"seed": 0})
     return [Replication({}, spec, RunOutput(metrics(seed, share))) for seed, share in enumerate(shares)]
@@ -131,7 +133,7 @@ def test_the_mildest_option_that_does_as_well_as_the_strongest_is_chosen_and_a_u
     assert [change for change in trials.tried if "b" in change and change["b"] < 64] == []
 
 
-def test_a_change_that_only_removes_failed_attempts_gains_nothing():
+def test_a_change_that_only_cuts_sessions_short_gains_nothing():
     trials = Formula(lambda change: runs(0.6, **{"outcomes.on_time": [0.2]}))
     [chosen] = Screening(trials, runs(0.2), 0.01).best_options([Lever("", (), [{"retries": 0}])])
     assert chosen.screened == 0

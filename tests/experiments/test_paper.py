@@ -121,7 +121,7 @@ def test_the_command_writes_a_figure_its_points_and_the_gains(cli):
     assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["fig6.data.csv", "fig6.pdf", "gains.csv"]
     assert Path("out/fig6.pdf").read_bytes().startswith(b"%PDF")
     points = pd.read_csv("out/fig6.data.csv").pivot(index=["sharing", "users"], columns="policy")["served_share"]
-    assert points.shape == (14, 4)
+    assert points.shape == (21, 4)
     assert (points["balance"] <= points["exact"]).all()
     assert (points[["balance", "two-ad"]].max(axis=1) <= points["balance-plus"]).all()
     reported = pd.read_csv("out/gains.csv").dropna(subset="reported_percent")

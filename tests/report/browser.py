@@ -46,6 +46,18 @@ function look(frame) {
   const page = frame.contentDocument, view = frame.contentWindow;
   for (const rule of page.styleSheets[0].cssRules)
     if (frame.name.endsWith("print") && rule.media?.mediaText == "print") rule.media.mediaText = "all";
+  // As a reader would: the first episode, then its first request. After that, all that is folded is opened.
+  const visible = () => ({
+    text: page.body.innerText,
+    charts: [...page.images].filter(image => image.checkVisibility()).map(image => image.alt),
+  });
+  const dug = [visible()];
+  for (const start of ["Episode 1", "A. Request"]) {
+    const headings = [...page.querySelectorAll("summary")].filter(each => each.checkVisibility());
+    headings.find(each => each.textContent.startsWith(start))?.click();
+    dug.push(visible());
+  }
+  for (const details of page.querySelectorAll("details")) details.open = true;
   const inside = element => {
     const box = element.getBoundingClientRect();
     return box.width > 0 && box.left >= 0 && box.right <= view.innerWidth + 0.5;
@@ -57,7 +69,7 @@ function look(frame) {
   };
   const cells = [...page.querySelectorAll("td")].filter(cell => cell.textContent);
   return {
-    title: page.title, scripts: page.scripts.length, text: page.body.innerText,
+    dug, title: page.title, scripts: page.scripts.length, text: page.body.innerText,
     cells: cells.map(cell => cell.textContent), charts: [...page.images].map(chart),
     lost: [...cells.filter(cell => !inside(cell) || !headed(cell)), ...[...page.images].filter(image => !inside(image))]
       .map(element => element.alt || element.textContent),

@@ -32,8 +32,8 @@ def test_a_story_gives_its_numbers(tmp_path):
     ):  # fmt: skip
         assert words in story(result, 1)
     assert finding(result) == (
-        "Under fcfs-ad, 50.0% of 2 requests were on time; the main cause was compute (1 of 1 miss). "
-        "One episode of misses ran from 0 to 1 s."
+        "Under fcfs-ad, 50.0% of 2 requests were on time; the main cause was waiting for the GPU, or sharing it "
+        "(1 of 1 miss). One episode had 1 miss, at 0 s."
     )
 
 

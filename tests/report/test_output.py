@@ -83,16 +83,20 @@ def test_a_result_saved_in_format_1_still_opens(cli):
     answer = cli("report", SAVED, "--out", "page", "--timeline")
     assert "62.5% of 8 requests were on time" in answer.out
     page = Path("page/report.html").read_text(encoding="utf-8")
-    titles = ["Over time", "Time to spare", "The map", "The signal", "What ran short", "Where the time went"]
-    assert re.findall('alt="([^"]*)', page) == titles
+    titles = {"Over time", "Time to spare", "The map", "The signal", "What ran short", "Where the time went"}
+    assert titles < set(re.findall('alt="([^"]*)', page))
+    assert "Episode 1 in close-up" in page
     assert not re.search("servers.csv|Trigger|Computing\\.", page)
 
 
 def test_report_also_draws_a_saved_study(cli):
     brief = "--set", "workload.arrivals.duration_s=1", "--seeds", 1, "--jobs", 1
     assert cli("compare", "edge-cell", "--policies", "fcfs-ad,edf-ad", *brief, "--out", "study").code == 0
-    assert cli("report", "study", "--out", "again").code == 0
-    assert Path("again/report.html").read_bytes() == Path("study/report.html").read_bytes()
+    first = Path("study/report.html").read_bytes()
+    Path("study/report.html").unlink()
+    assert cli("report", "study").code == 0
+    assert Path("study/report.html").read_bytes() == first
+    assert b'href="runs.csv"' in first
     assert "no timeline" in cli("report", "study", "--timeline").err
 
 

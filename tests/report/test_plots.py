@@ -1,6 +1,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.colors import to_hex
@@ -99,12 +100,21 @@ def test_panels_can_be_chosen(result):
         simulator.plot_dynamics(result, panels=["lode"])
 
 
-def test_thousands_of_episodes_are_drawn_as_few_strokes(tmp_path):
-    rows = [(second, 5, 1, 9 if second % 3 else 0.001) for second in range(9000)]
-    result = replay(tmp_path, rows, CLOCKWORK | {"analysis.window_s": 1}, "fcfs-ad")
-    assert len(result.episodes) == 3000
+def test_episodes_too_close_to_tell_apart_are_drawn_as_one_stroke(tmp_path):
+    starts_s = [0, 0.5, 1000]
+    rows = [(start_s + place / 100, 5, 1, 0.001 if place < 3 else 9) for start_s in starts_s for place in range(30)]
+    result = replay(tmp_path, rows, CLOCKWORK, "fcfs-ad")
+    assert result.episodes["onset_s"].tolist() == starts_s
     (line,) = simulator.plot_misses(result).axes[0].lines
-    assert line.get_xdata()[:-1].tolist() == [0, 8998]
+    assert line.get_xdata().reshape(-1, 3)[:, :2].tolist() == [[0, 0.52], [1000, 1000.02]]
+
+
+def test_the_tail_is_the_share_of_all_requests_that_took_longer(tmp_path):
+    rows = [(10 * place, 5, tokens, 0.55) for place, tokens in enumerate([1, 2, 3, 4, 9])]
+    plot = simulator.plot_tail(replay(tmp_path, rows, CLOCKWORK | {"server.on_deadline": "abort"}, "fcfs-ad"))
+    points = plot.data.query("time == 'latency_s'")[["time_s", "share"]].to_numpy()
+    assert points == pytest.approx(np.array([[0.1, 0.8], [0.2, 0.6], [0.3, 0.4], [0.4, 0.2]]))
+    assert plot.axes[0].get_yscale() == "log"
 
 
 def test_servers_names_hide_no_node():

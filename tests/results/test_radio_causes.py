@@ -3,7 +3,7 @@
 import pytest
 
 import simulator
-from simulator.report.run.remedies import remedy
+from simulator.report.run.remedies import suggestions
 from tests.builders import replay
 from tests.network.rig import steady
 
@@ -19,13 +19,22 @@ def run(folder, rows, bits_per_s, policy, **radio):
 @POLICIES
 @pytest.mark.parametrize(
     ("users", "bits_per_s", "cause", "advice"),
-    [(12, 800_000, "crowding", "scheduler"), (1, 80_000, "signal", "nearer"), (4, 80_000, "signal", "nearer")],
+    [(12, 800_000, "crowding", "scheduler"), (1, 80_000, "signal", "power"), (4, 80_000, "signal", "power")],
 )
 def test_uploads(tmp_path, policy, users, bits_per_s, cause, advice):
     """Each takes 0.5 s of the fast cell, or 5 s of the slow one, where it would be late with nobody else there."""
     result = run(tmp_path, [(0.01 * user, 10, 5, 2, 50_000) for user in range(users)], bits_per_s, policy)
     assert result.summary["radio_causes"][cause] == result.summary["miss_causes"]["radio"] > users / 2
-    assert advice in remedy(result, "radio")
+    assert advice in " ".join(each.words for each in suggestions(result, "radio"))
+
+
+@POLICIES
+def test_a_fixed_delay_is_no_weak_signal(tmp_path, policy):
+    result = run(tmp_path, [(0, 10, 5, 2, 0)], 1e8, policy, access_delay_s=1.5)
+    assert result.requests["radio_cause"].tolist() == ["access_delay"]
+    story = " ".join(simulator.explain(result, 0).split())
+    assert "lower radio.access_delay_s from 1.5 to 0.75" in story
+    assert "power" not in story
 
 
 @pytest.mark.parametrize(("users", "bits_per_s", "cause"), [(20, 800_000, "crowding"), (1, 40_000, "signal")])

@@ -21,40 +21,44 @@ def windows(tmp_path, misses, overrides=None):
     return replay(tmp_path, rows, {"analysis.window_s": 10} | (overrides or {}), "fcfs-ad")
 
 
+def each_second(tmp_path, misses, size, overrides=None):
+    rows = [(second, 5, 2, MISSED if second in misses else MET) for second in range(size)]
+    return replay(tmp_path, rows, overrides or {}, "fcfs-ad")
+
+
 def test_episodes_have_an_onset_a_peak_and_a_recovery(tmp_path):
-    result = windows(tmp_path, [0, 1, 3, 0, 2, 0, 0, 4, 0])
+    result = each_second(tmp_path, {5, 8, 20, 21, 22, 24, 50, 51, 52}, 60)
     first, second = result.episodes.loc[:, :"cause"].to_dict("records")
     assert first == {
-        "onset_s": 10, "peak_s": 20, "end_s": 50, "duration_s": 40, "recovery_s": 30, "peak_miss_share": 0.75,
-        "requests": 16, "misses": 6, "cause": "infeasible",
+        "onset_s": 5, "peak_s": 20, "end_s": 24, "duration_s": 19, "recovery_s": 4, "peak_miss_share": 0.4,
+        "requests": 20, "misses": 6, "cause": "infeasible",
     }  # fmt: skip
-    assert (second["onset_s"], second["end_s"]) == (70, 80)
-    # One good window is too few to say that the second is over.
+    assert (second["onset_s"], second["end_s"]) == (50, 52)
+    # Seven requests are too few to say that the second is over.
     assert result.summary["episodes"] == {
-        "count": 2,
-        "mean_s": 25,
-        "longest_s": 40,
-        "total_s": 50,
-        "mean_recovery_s": 30,
-        "longest_outlasted_s": None,
-        "self_sustaining": 0,
-    }
+        "count": 2, "most_misses": 6, "mean_s": 10.5, "longest_s": 19, "total_s": 21, "mean_recovery_s": 4,
+        "longest_outlasted_s": None, "self_sustaining": 0,
+    }  # fmt: skip
+
+
+def test_misses_count_in_the_window_in_which_they_arrived(tmp_path):
+    result = windows(tmp_path, [0, 1, 3, 0, 4])
     assert result.summary["worst_window_on_time_share"] == 0
-    assert result.timeseries["miss_infeasible"].tolist() == [0, 1, 3, 0, 2, 0, 0, 4, 0]
+    assert result.timeseries["miss_infeasible"].tolist() == [0, 1, 3, 0, 4]
 
 
 @pytest.mark.parametrize(
-    ("setting", "onsets"), [({"analysis.recovery_windows": 1}, [10, 40]), ({"analysis.episode_miss_share": 0.5}, [20])]
+    ("setting", "onsets"),
+    [({}, [0]), ({"analysis.recovery_windows": 1}, [0, 19]), ({"analysis.episode_miss_share": 0.5}, [0, 19])],
 )
 def test_what_counts_as_an_episode_can_be_set(tmp_path, setting, onsets):
-    assert windows(tmp_path, [0, 1, 3, 0, 2, 0], setting).episodes["onset_s"].tolist() == onsets
+    assert each_second(tmp_path, {0, 1, 2, 3, 19, 20, 21}, 30, setting).episodes["onset_s"].tolist() == onsets
 
 
-def test_a_chance_gap_in_arrivals_ends_no_episode_but_a_long_lull_does(tmp_path):
-    # One every 3 s leaves two windows in three empty.
+def test_a_long_lull_ends_an_episode(tmp_path):
     rows = [(start + 3 * place, 5, 2, MISSED) for start in (0, 200) for place in range(20)]
-    episodes = replay(tmp_path, rows, {"analysis.window_s": 1}, "fcfs-ad").episodes
-    assert episodes[["onset_s", "end_s"]].to_numpy().tolist() == [[0, 58], [200, 258]]
+    episodes = replay(tmp_path, rows, {}, "fcfs-ad").episodes
+    assert episodes[["onset_s", "end_s"]].to_numpy().tolist() == [[0, 57], [200, 257]]
 
 
 def test_the_warm_up_is_left_out_of_the_summary_and_kept_in_the_tables(tmp_path):

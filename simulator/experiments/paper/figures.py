@@ -28,7 +28,7 @@ from simulator.validation import Section, Whole, validate
 FIGURES = ("1", *EXPERIMENTS)
 MAX_TRIALS = 10_000
 
-_SHARINGS: tuple[Sharing, ...] = ("ideal", "time-slice")
+_SHARINGS: tuple[Sharing, ...] = ("ideal", "partitioned", "time-slice")
 _GAINS = ["figure", "sharing", "quantity", "policy", "over", "reported_percent", "percent", "low", "high", "points"]
 _Key = tuple[UserRanges, Sharing, str]
 

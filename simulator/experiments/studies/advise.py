@@ -13,14 +13,14 @@ from simulator.experiments.runner import Progress, check_count
 from simulator.experiments.studies import remedies as choosing
 from simulator.experiments.studies.campaign import Campaign, Findings, Folder, campaign
 from simulator.experiments.studies.grid import MAX_SEEDS, Grid, ScenarioSource
-from simulator.experiments.studies.levers import Diagnosis, find_levers
 from simulator.experiments.studies.loads import require_deadlines
 from simulator.experiments.studies.over_time import miss_curve
 from simulator.experiments.studies.record import Replication, description, failed_runs, metric, seed_span
-from simulator.experiments.studies.remedies import CHOOSING_SEEDS, Prospect, is_clear, paired
+from simulator.experiments.studies.remedies import CHOOSING_SEEDS, SHARE, Prospect, is_clear, paired
 from simulator.experiments.studies.tally import Tally
 from simulator.policies.registry import POLICIES
 from simulator.report.events import origin_text
+from simulator.report.levers import Diagnosis, find_levers
 from simulator.report.study.advice import short_name
 from simulator.report.study.words import ENDS
 from simulator.results.folder import ADVICE
@@ -100,7 +100,7 @@ def _search(study: Campaign, least_gain: float, seeds: int | None) -> Advice:
     levers = find_levers(
         load(grid.scenario, scheme.changes), policy, "router" in grid.plugins | scheme.plugins, diagnosis
     )
-    wrong = 1 - metric(first, "on_time_share").mean() >= least_gain
+    wrong = 1 - metric(first, SHARE).mean() >= least_gain
     screening = choosing.Screening(trials, first, least_gain)
     candidates = screening.best_options(levers if wrong else [])
     shortlist = screening.shortlist(candidates, diagnosis.leading)
@@ -126,13 +126,14 @@ def _search(study: Campaign, least_gain: float, seeds: int | None) -> Advice:
     summary = description("advise", grid, as_it_is) | {name: every[name] for name in ("runs", "failures")}
     chosen_by = [run.spec.seed for run in first]
     summary["assumed"]["seeds"] = f"{seed_span(chosen_by)} to choose, and {seed_span(measuring)} to measure"
-    figures = Tally.of([run.output for run in base], [""], len(base)).figures(0, 0, "on_time_share")
+    figures = Tally.of([run.output for run in base], [""], len(base)).figures(0, 0, SHARE)
     summary |= {
         "remedies": remedies,
         "on_time_share": {end: figures["mean"] if figures[end] is None else figures[end] for end in ENDS},
         "causes": {cause: share for cause, share in diagnosis.causes.items() if share},
         "leading_cause": diagnosis.leading if wrong else None,
         "least_gain": least_gain,
+        "retries": bool((metric(base, "tasks.attempts_per_task") > 1).any()),
         "seeds": list(measuring),
         "choosing_seeds": chosen_by,
         "rejected": [
@@ -150,7 +151,7 @@ def _require_results(runs: Sequence[Replication]) -> None:
     for run in failed_runs(runs):
         detail = f"\n{run.output.traceback}" if run.output.traceback else ""
         raise InputError(f"the scenario fails as it stands, with seed {run.spec.seed}: {run.output.error}{detail}")
-    if np.isnan(metric(runs, "on_time_share")).any():
+    if np.isnan(metric(runs, SHARE)).any():
         raise InputError("a run has no request to judge. Lengthen the scenario, or shorten analysis.warmup_s.")
 
 
@@ -183,7 +184,7 @@ def _remedy(candidate: Prospect, base: Sequence[Replication], diagnosis: Diagnos
         caveats.append(f"On {runs[0].output.assumed['gpu']}.")
     return _identity(candidate) | {
         "gain": dict(zip(ENDS, np.clip(paired(runs, base), -1, 1).tolist(), strict=True)),
-        "on_time_share": float(metric(runs, "on_time_share").mean()),
+        "on_time_share": float(metric(runs, SHARE).mean()),
         "for_leading_cause": any(diagnosis.leading in lever.cures for lever in levers),
         "losers": _losers(runs, base),
         "caveats": caveats + [text for text in runs[0].output.warnings if not base[0].output.warnings],

@@ -17,7 +17,7 @@ from simulator.experiments.studies.grid import Case, Grid
 from simulator.experiments.studies.record import Replication, failed_runs, runs_frame
 from simulator.report.output import RUN_FILES
 from simulator.report.study.sections import study_document
-from simulator.report.study.stored import PLOT_FILES, draw_study
+from simulator.report.study.stored import PLOT_FILES, STUDY_FILES, draw_study
 from simulator.report.terminal import as_text
 from simulator.results.csvfile import write_csv
 from simulator.results.folder import MANIFEST, check_folder, check_inputs, check_kind, kept_runs, locked, writing
@@ -25,10 +25,6 @@ from simulator.scenario.loading import as_toml
 from simulator.scenario.schema import Scenario
 
 Folder = str | os.PathLike[str] | None
-_FILES = (
-    "scenario.toml", "study.json", "runs.csv", "means.csv", "capacity.csv", "failures.txt", "report.html",
-    "timeseries.csv", "episodes.csv", "remedies.csv",
-)  # fmt: skip
 
 
 class Findings:
@@ -88,7 +84,7 @@ class Campaign:
     def save(self, findings: Findings, report: bool) -> None:
         if self._out is None:
             return
-        with writing(self._out, replacing=(*_FILES, *PLOT_FILES)) as stage:
+        with writing(self._out, replacing=(*STUDY_FILES, *PLOT_FILES)) as stage:
             scenario = with_code(self.grid.scenario, self.grid.code)
             (stage / "scenario.toml").write_text(as_toml(scenario), encoding="utf-8")
             (stage / "study.json").write_text(json.dumps(findings._saved) + "\n", encoding="utf-8")
@@ -98,7 +94,7 @@ class Campaign:
             if text := "".join(dict.fromkeys(failures)):
                 (stage / "failures.txt").write_text(text, encoding="utf-8")
             if report:
-                draw_study(findings._saved, stage)
+                draw_study(findings._saved, stage, stage)
         self._unpack_kept(self._out, findings._runs if self._keep else ())
 
     def _unpack_kept(self, out: Path, runs: Sequence[Replication]) -> None:
@@ -128,7 +124,7 @@ def campaign(
             check_kind(folder, kind)
             check_inputs(folder, {path for case in grid.cases for path in case.hashes})
             check_inputs(folder, [] if isinstance(grid.source, Scenario) else [grid.source])
-            check_folder(folder, _FILES)
+            check_folder(folder, STUDY_FILES)
             for row in range(len(grid.cases) * len(grid.seeds) * keep):
                 check_folder(folder / "runs" / str(row), RUN_FILES)
         yield Campaign(grid, runner, folder, keep)

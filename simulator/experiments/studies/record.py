@@ -63,6 +63,7 @@ def description(kind: str, grid: Grid, runs: Sequence[Replication]) -> dict[str,
         lines = [f"  {run}: {run.output.error}" for run in failed[:_MOST_SHOWN]]
         heading = f"{len(failed):,} of {count(len(runs), 'run')} failed{', first' * (len(lines) < len(failed))}:"
         logging.getLogger(__name__).warning("\n".join([heading, *lines]))
+    clocks = [run.output.clock for run in runs if not run.output.error]
     return {
         "version": RESULTS_FORMAT,
         "simulator_version": VERSION,
@@ -84,6 +85,7 @@ def description(kind: str, grid: Grid, runs: Sequence[Replication]) -> dict[str,
             if case.too_small
         ],
         "scenario": origin_text(grid.scenario.origin.name, grid.scenario.origin.changes),
+        "clock": clocks[0] if clocks and clocks.count(clocks[0]) == len(clocks) else None,
         "events": events_of(grid.scenario),
         "warnings": _sentences(runs, "warnings"),
         "notes": grid.notes + _sentences(runs, "notes"),
@@ -97,8 +99,8 @@ def _assumed(grid: Grid, runs: Sequence[Replication]) -> dict[str, str]:
         for name, value in run.output.assumed.items() if run.spec.seed == grid.seeds[0] else ():
             seen.setdefault(name, {})[str(value)] = None
     assumed = {name: _some(list(values)) for name, values in seen.items() if name != "seed"}
-    if len(seen.get("deadlines", ())) > 1:
-        assumed["deadlines"] = f"{next(iter(seen['deadlines']))}, in the first run"
+    for name in (name for name in ("lengths", "deadlines") if len(seen.get(name, ())) > 1):
+        assumed[name] = f"{next(iter(seen[name]))}, in the first run"
     if ROUTER in grid.vary:
         assumed["routing"] = ", ".join(grid.vary[ROUTER])
     return assumed | {"policy": ", ".join(grid.schemes), "seeds": seed_span(grid.seeds)}

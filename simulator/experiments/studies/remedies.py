@@ -12,17 +12,18 @@ from simulator.errors import InputError
 from simulator.experiments.statistics import mean_intervals
 from simulator.experiments.studies.campaign import Campaign
 from simulator.experiments.studies.grid import Case
-from simulator.experiments.studies.levers import Change, Diagnosis, Lever, compatible
 from simulator.experiments.studies.record import Replication, metric
 from simulator.experiments.studies.schemes import Contender
+from simulator.report.levers import Change, Diagnosis, Lever, compatible
 from simulator.report.study.words import show_settings
 from simulator.results.causes import CAUSES
+from simulator.results.radio_causes import RADIO_CAUSES
 from simulator.scenario.loading import load
 
 CHOOSING_SEEDS = 3  # at most
 _AMPLE_MISSES = 400  # over the choosing seeds, beyond which one more would seldom change a choice
 _MOST_MEASURED = 4  # besides the combination
-_SHARE = "on_time_share"
+SHARE = "tasks.on_time_share"  # of users' tasks, so that a remedy gains nothing by making fewer attempts
 
 
 @dataclass(eq=False)
@@ -34,9 +35,7 @@ class Prospect:
     runs: list[Replication] = field(default_factory=list)  # on the measuring seeds, if it got that far
 
 
-def paired(
-    runs: Sequence[Replication], others: Sequence[Replication], name: str = _SHARE
-) -> tuple[float, float, float]:
+def paired(runs: Sequence[Replication], others: Sequence[Replication], name: str = SHARE) -> tuple[float, float, float]:
     """The mean difference, seed by seed, and the ends of its interval. NaN if a run lacks the figure."""
     differences = metric(runs, name) - metric(others, name)
     if np.isnan(differences).any():
@@ -90,7 +89,7 @@ def diagnose(runs: Sequence[Replication], static: bool) -> Diagnosis:
 
     misses = max(total("requests") - total("outcomes.on_time"), 1)
     causes = {cause: total(f"miss_causes.{cause}") / misses for cause in CAUSES}
-    causes |= {cause: total(f"radio_causes.{cause}") / misses for cause in ("crowding", "signal")}
+    causes |= {cause: total(f"radio_causes.{cause}") / misses for cause in RADIO_CAUSES}
     servers = sum(name.startswith("servers.") and name.endswith(".busy_s") for name in runs[0].output.metrics)
     retried = (total("requests") - total("tasks.count")) / misses
     return Diagnosis(causes, total("wasted_share") / len(runs), retried, static, servers)
@@ -102,7 +101,7 @@ class Screening:
     def __init__(self, trials: Trials, base: Sequence[Replication], least_gain: float) -> None:
         self._trials, self._base, self._least_gain = trials, base, least_gain
         self.passed_over: list[Prospect] = []  # other settings of the levers that help
-        self._room = 1 - float(metric(base, _SHARE).mean())
+        self._room = 1 - float(metric(base, SHARE).mean())
 
     def best_options(self, levers: Iterable[Lever]) -> list[Prospect]:
         """For each lever, the mildest option that does about as well as its best. The best lever comes first."""
@@ -158,7 +157,7 @@ class Screening:
         return best if best.parts else None
 
     def _gains(self, changes: Sequence[Change]) -> list[float]:
-        """Of one that failed, or that only took failing attempts out of the count, there is none."""
+        """Of one that failed, or that only cut sessions short, there is none."""
         cases = self._trials.run(changes, [run.spec.seed for run in self._base], "choosing")
         return [
             paired(runs, self._base)[0] if paired(runs, self._base, "outcomes.on_time")[0] > 0 else 0.0

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # Rows that say nothing unless some run has a figure above a value.
 _SHOWN_ONLY_ABOVE = {
     "tasks.answered_share": ("tasks.attempts_per_task", 1),
+    "reliability.bursts.longest": ("reliability.bursts.longest", 1),
     "episodes.self_sustaining": ("episodes.self_sustaining", 0),
 }
 _MOST_OVER_TIME = 6  # grid points that are drawn

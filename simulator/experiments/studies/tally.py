@@ -18,7 +18,9 @@ _MORE_IS_BETTER = (
     "on_time", "on_time_share", "goodput_per_s", "jain_index", "answered_share", "hit_share", "tokens_per_s",
 )  # fmt: skip
 # Requests are dealt out to users and classes at random, even where that changes nothing that happens to them.
-_BY_LABEL = ("fairness.", "by_class.")
+_BY_LABEL = ("fairness.", "by_class.", "reliability.bursts.longest_for_a_user")
+# Null stands for infinite here, so one such seed leaves no mean.
+_TAILS = ("reliability.latency_s.", "reliability.ttft_s.")
 
 
 def more_is_better(metric: str) -> bool:
@@ -49,7 +51,11 @@ class Tally:
         metrics = list(dict.fromkeys(name for output in outputs for name in output.metrics))
         rows = np.array([[output.metrics.get(name) for name in metrics] for output in outputs], dtype=float)
         finished = np.array([not output.error for output in outputs]).reshape(-1, len(policies), seeds)
-        return cls(policies, metrics, rows.reshape(*finished.shape, len(metrics)).swapaxes(2, 3), finished)
+        values = rows.reshape(*finished.shape, len(metrics)).swapaxes(2, 3)
+        for column in (at for at, name in enumerate(metrics) if name.startswith(_TAILS)):
+            tail = values[:, :, column]
+            tail[(np.isnan(tail) & finished).any(axis=2)] = np.nan
+        return cls(policies, metrics, values, finished)
 
     def column(self, metric: str) -> int:
         if metric not in self.metrics:
@@ -109,7 +115,7 @@ class Tally:
         requests = values("requests")
         with np.errstate(divide="ignore", invalid="ignore"):
             in_a_window = np.clip(requests * values("window_s") / values("span_s"), 1, requests)
-        counts = {"worst_window_on_time_share": in_a_window, "tasks.answered_share": values("tasks.count")}
+        counts = {"worst_window_on_time_share": in_a_window}
         for name in self.metrics:
             if name.rpartition(".")[2] == "on_time_share":
                 counts[name] = (
@@ -117,6 +123,10 @@ class Tally:
                     if name.startswith("by_size.")
                     else values(name.removesuffix("on_time_share") + "requests")
                 )
+        counts |= dict.fromkeys(("tasks.answered_share", "tasks.on_time_share"), values("tasks.count"))
+        if "reliability.effective_requests" in self.metrics:  # fewer, since misses come in bursts
+            overall = "on_time_share", "reliability.miss_share.mean"
+            counts |= dict.fromkeys(overall, values("reliability.effective_requests"))
         known = (name for name in counts if name in self.metrics and np.nansum(counts[name]))
         return {self.column(name): np.nansum(counts[name], axis=2) for name in known}
 

@@ -45,12 +45,12 @@ def plot_dynamics(
     events |= event_rows(events_of(result.scenario), start_s, end_s)
     plot, heights = Plot(view.steps, width_inches), [1.4 if name == "misses" else 0.85 for name in names]
     events = {view.labels.get(name, name): spans for name, spans in events.items()}
-    for name, axes in zip(names, time_panels(plot, heights, events, start_s, end_s), strict=True):
+    for name, axes in zip(names, time_panels(plot, heights, events, start_s, end_s, result.clock), strict=True):
         _PANELS[name](axes, view)
         tidy(axes)
         shade(axes, events)
         plot.set_figheight(plot.get_figheight() + top_legend(axes))
-    plot.axes[-1].set_xlabel("Time (s); a request counts when it arrives")
+    plot.axes[-1].set_xlabel(f"{plot.axes[-1].get_xlabel()}; requests count on arrival")
     plot.align_ylabels()
     return plot
 
@@ -110,7 +110,7 @@ def _causes(axes: Axes, view: _View) -> None:
         onset_s, end_s = onset_s[np.r_[True, gaps]], end_s[np.r_[gaps, True]]
         times_s = np.column_stack([onset_s, end_s, end_s * np.nan]).ravel()
         name = view.labels.get("episode", "episode")
-        axes.plot(times_s, np.full(len(times_s), top * 0.98), color=INK, lw=3, solid_capstyle="butt", label=name)
+        axes.plot(times_s, np.full(len(times_s), top * 0.98), color=INK, lw=3, solid_capstyle="projecting", label=name)
         axes.set_ylim(0, top)
 
 

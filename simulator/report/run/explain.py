@@ -4,14 +4,15 @@ import textwrap
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from simulator.errors import InputError
+from simulator.report.document import Verbatim
 from simulator.report.events import event_name, events_of, span_s
-from simulator.report.run.findings import episode_row, trigger_sentence
-from simulator.report.run.remedies import RADIO_WORDS, remedy
+from simulator.report.run.episodes import episode_span, trigger_sentence
+from simulator.report.run.remedies import suggestions
 from simulator.report.run.stages import stage_times_s
-from simulator.report.words import CAUSE_WORDS, count, listed, number, percent, seconds
+from simulator.report.times import instant
+from simulator.report.words import CAUSE_WORDS, RADIO_WORDS, count, listed, number, percent
 from simulator.results.causes import CHARGED
 from simulator.results.result import Result
 from simulator.results.table import Table
@@ -44,16 +45,28 @@ _ALONE = {
 
 def explain(result: Result, request_id: int) -> str:
     """What happened to one request, and why, with its numbers."""
-    if not 0 <= request_id < len(result.requests):
-        known = f"Choose an id from 0 to {len(result.requests) - 1}." if len(result.requests) else "The run has none."
+    size = len(result.tables["requests"])
+    if not 0 <= request_id < size:
+        known = f"Choose an id from 0 to {size - 1}." if size else "The run has none."
         raise InputError(f"There is no request {request_id}. {known}")
+    parts = story(result, request_id)
+    (row,) = _records(result.tables["requests"].rows(slice(request_id, request_id + 1)))
+    if row["miss_cause"]:
+        tries = suggestions(result, row["miss_cause"], row.get("radio_cause"))
+        parts.append(_paragraph("To prevent it:", *(f"{each.words}." for each in tries)))
+    return "\n\n".join(
+        part if isinstance(part, Verbatim) else textwrap.fill(part, 100, break_on_hyphens=False) for part in parts
+    )
+
+
+def story(result: Result, request_id: int) -> list[str]:
+    """Its paragraphs and tables."""
     rows = result.tables["requests"].rows(slice(request_id, request_id + 1))
     (row,) = _records(rows)
     stages_s = {stage: times_s.item() for stage, times_s in stage_times_s(rows).items()}
+    ended = _ended(row, _allowed_s(result, row), _waited_s(result, row))
     parts = [
-        _paragraph(
-            _asked(row), _served(row), _ended(row, _allowed_s(result, row), _waited_s(result, row)), _stall(row)
-        ),
+        _paragraph(_asked(result, row), _served(row), ended, _stall(row)),
         _table("Stage", stages_s | {"total": row["elapsed_s"]}),
     ]
     if cause := row["miss_cause"]:
@@ -63,24 +76,20 @@ def explain(result: Result, request_id: int) -> str:
             lost_s = {name: row.get(f"lost_{name}_s", 0) for name in CHARGED}
             parts.append(_table("Time lost to", dict(sorted(lost_s.items(), key=lambda item: -item[1]))))
     parts.append(_paragraph(*_setting(result, row, int(window_numbers(rows, result.summary["window_s"])[0]))))
-    parts.append(_task(result, row))
-    if cause:
-        parts.append(_paragraph(f"To prevent it, try {remedy(result, cause, row.get('radio_cause'))}."))
-    return "\n\n".join(filter(None, parts))
+    return list(filter(None, [*parts, *_task(result, row)]))
 
 
 def _records(rows: Table) -> list[_Row]:
-    found = rows.frame().to_dict("records")
-    return [{name: None if pd.isna(value) else value for name, value in row.items()} for row in found]
+    return [rows.record(index) for index in range(len(rows))]
 
 
 def _paragraph(*sentences: str) -> str:
-    return textwrap.fill(" ".join(filter(None, sentences)), 100, break_on_hyphens=False)
+    return " ".join(filter(None, sentences))
 
 
 def _table(title: str, times_s: dict[str, float]) -> str:
     lines = [f"  {name:<14}{time_s:>12.4f}" for name, time_s in times_s.items() if round(time_s, 4)]
-    return "\n".join([f"{title:<16}{'seconds':>12}", *lines]) if lines else ""
+    return Verbatim("\n".join([f"{title:<16}{'seconds':>12}", *lines])) if lines else ""
 
 
 def _allowed_s(result: Result, row: _Row) -> float | None:
@@ -91,13 +100,14 @@ def _allowed_s(result: Result, row: _Row) -> float | None:
     return getattr(kind, f"{row['missed']}_limit_s")  # type: ignore[no-any-return]
 
 
-def _asked(row: _Row) -> str:
+def _asked(result: Result, row: _Row) -> str:
     limit = "with no deadline" if row["deadline_s"] is None else f"within {number(row['deadline_s'])} s"
     text = (
-        f"Request {row['id']} (class {row['class']}, user {row['user']}) arrived at {row['arrival_s']:,.3f} s with "
-        f"{count(row['input_tokens'], 'input token')}, and wanted {count(row['output_tokens'], 'token')} {limit}."
+        f"Request {row['id']} (class {row['class']}, user {row['user']}) arrived at "
+        f"{instant(row['arrival_s'], result.clock)} with {count(row['input_tokens'], 'input token')}, "
+        f"and wanted {count(row['output_tokens'], 'token')} {limit}."
     )
-    if abs(row["predicted_tokens"] - row["output_tokens"]) > 0:
+    if row["predicted_tokens"] not in (None, row["output_tokens"]):
         text += f" The prediction was {count(row['predicted_tokens'], 'token')}."
     if row.get("turn"):
         text += f" It was turn {row['turn'] + 1} of session {row['session']}."
@@ -189,9 +199,9 @@ def _setting(result: Result, row: _Row, window: int) -> list[str]:
         f"{percent(around['miss_share'])} missed and the mean queue was {around['queue']:,.1f}."
     ]
     episodes = result.tables["episodes"]
-    for index in np.flatnonzero((episodes["onset_s"] <= arrival_s) & (arrival_s < episodes["end_s"])):
-        episode = episode_row(result, int(index))
-        span = f"from {seconds(episode['onset_s'])} to {seconds(episode['end_s'])} s"
+    for index in np.flatnonzero((episodes["onset_s"] <= arrival_s + 1e-9) & (arrival_s - 1e-9 <= episodes["end_s"])):
+        episode = episodes.record(int(index))
+        span = episode_span(result, episode, dated=False)
         sentences.append(f"That was in an episode of misses {span}, whose main cause was {episode['cause']}.")
         sentences.append(trigger_sentence(result, episode))
     end_s = arrival_s + row["elapsed_s"]
@@ -205,23 +215,23 @@ def _setting(result: Result, row: _Row, window: int) -> list[str]:
     return sentences
 
 
-def _task(result: Result, row: _Row) -> str:
+def _task(result: Result, row: _Row) -> list[str]:
     """Every attempt of its task, if there were several."""
     requests = result.tables["requests"]
     if "attempt" not in row:
-        return ""
+        return []
     attempts = _records(requests.rows((requests["session"] == row["session"]) & (requests["turn"] == row["turn"])))
     if len(attempts) < 2:
-        return ""
+        return []
     first, last = attempts[0], attempts[-1]
     took_s = last["arrival_s"] + _waited_s(result, last) - first["arrival_s"]
     ended = "was answered" if last["latency_s"] is not None else "was given up"
-    lines = [
-        f"It was attempt {row['attempt'] + 1} of {len(attempts)}. Its task {ended} {number(took_s)} s after the first.",
-        f"  {'request':>9}{'sent at (s)':>13}{'took (s)':>10}  outcome",
-    ]
+    said = (
+        f"It was attempt {row['attempt'] + 1} of {len(attempts)}. Its task {ended} {number(took_s)} s after the first."
+    )
+    lines = [f"  {'request':>9}{'sent at (s)':>13}{'took (s)':>10}  outcome"]
     for each in attempts:
         why = ", ".join(dict.fromkeys(filter(None, (each["reason"], each["miss_cause"]))))
         outcome = each["outcome"].replace("_", " ") + (f" ({why})" if why else "")
         lines.append(f"  {each['id']:>9}{each['arrival_s']:>13,.3f}{each['elapsed_s']:>10.3f}  {outcome}")
-    return "\n".join(lines)
+    return [said, Verbatim("\n".join(lines))]

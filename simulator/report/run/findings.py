@@ -1,19 +1,29 @@
 """What a run showed, in sentences."""
 
-from math import isnan
 from typing import Any
 
 import numpy as np
 
-from simulator.report.events import event_name, events_of
+from simulator.report.run.episodes import when
 from simulator.report.run.stages import ROUND_STAGES
-from simulator.report.words import count, number, percent, range_text, seconds
+from simulator.report.run.where import counted
+from simulator.report.words import CAUSE_WORDS, RADIO_WORDS, count, number, percent, range_text, seconds
+from simulator.request import Bools
 from simulator.results.causes import CAUSES
+from simulator.results.reliability import TAILS
 from simulator.results.result import Result
+from simulator.results.table import Table
 
 TIMES = {"ttft_s": "first token", "tpot_s": "each later token", "itl_s": "longest gap", "latency_s": "latency"}
-_NEARLY_ALL = 0.95
+_MODES = {"ad": "ran under AD", "sd": "ran under SD", "device": "were drafted on their devices"}
+_BROKEN = {
+    "deadline": "were past their deadline or unanswered",
+    "ttft": "had a late first token",
+    "tpot": "streamed too slowly",
+    "itl": "had too long a gap",
+}
 _WIDE = 0.05  # of a range of shares
+_STORM_SHARE = 0.4  # of the misses
 
 
 def finding(result: Result) -> str:
@@ -31,9 +41,12 @@ def finding(result: Result) -> str:
         text = f"{under}, {f'all {requests} were' if size > 1 else 'the one request was'} on time"
     else:
         text = f"{under}, {percent(summary['on_time_share'])} of {requests} were on time"
-    if misses:
+    if storm := _retry_storm(result):
+        text += f". {storm}"
+    elif misses:
         cause = next(iter(causes))
-        text += f"; the main cause was {cause} ({causes[cause]:,} of {count(misses, 'miss', 'misses')})"
+        text += f"; the main cause was {in_short(summary, cause)}"
+        text += f" ({causes[cause]:,} of {count(misses, 'miss', 'misses')})"
     return " ".join(filter(None, [f"{text}.", range_sentence(summary), when(result), _backlog(summary)]))
 
 
@@ -55,45 +68,115 @@ def _backlog(summary: dict[str, Any]) -> str:
     )
 
 
-def episode_row(result: Result, index: int) -> dict[str, Any]:
-    """Its labels are text, or empty. An earlier release saved no triggers."""
-    table = result.tables["episodes"]
-    row = {name: column.item(index) for name, column in table.columns.items()}
-    return row | {name: (*labels, "")[row[name]] for name, labels in table.labels.items()}
+def what_happened(result: Result) -> str:
+    summary = result.summary
+    misses, size = sum(summary["miss_causes"].values()), summary["requests"]
+    text = f"{misses:,} of {count(size, 'request')} missed." if misses else "No request missed."
+    if not (reliability := summary.get("reliability")):
+        return text
+    name, share = next(
+        ((name, share) for name, share in reversed(TAILS.items()) if size * (1 - share) >= 1 - 1e-9), ("p50", 0.5)
+    )
+    if (time_s := reliability["latency_s"][name]) is None:
+        unanswered = 1 - (summary["outcomes"]["on_time"] + summary["outcomes"]["late"]) / size
+        text += f" {percent(unanswered)} of all got no answer."
+    else:
+        text += f" {100 * share:g}% of all were answered within {number(time_s)} s."
+    return f"{text} {_bound(summary)}"
 
 
-def longest_episodes(result: Result, most: int) -> list[dict[str, Any]]:
-    """In order of time."""
-    longest = np.argsort(-result.tables["episodes"]["duration_s"], kind="stable")[:most]
-    return [episode_row(result, index) for index in sorted(longest.tolist())]
+def why(result: Result) -> str:
+    """The two main causes, and how they worked."""
+    summary, causes = result.summary, ranked_causes(result.summary)
+    (first, most), *others = causes.items()
+    text = f"{most:,} of the misses came from {in_short(summary, first)}."
+    if first == "radio" and is_static(summary):
+        requests = counted(result)
+        rows = requests["miss_cause"] == CAUSES.index("radio")
+        if requests["queue_s"].sum(where=rows) > requests["elapsed_s"].sum(where=rows) / 2:
+            text += " Most of their time went by in the queue, which waited for uploads."
+    text += "".join(f" Another {size:,} came from {in_short(summary, name)}." for name, size in others[:1])
+    return f"{text} {_retry_storm(result, in_full=True)}".strip()
 
 
-def when(result: Result) -> str:
-    """When the misses came, and what set them off. Empty if there was no episode."""
-    if not (size := len(result.tables["episodes"])):
+def in_short(summary: dict[str, Any], cause: str) -> str:
+    if cause == "radio" and (kinds := summary.get("radio_causes")):
+        return f"the radio: {RADIO_WORDS[max(kinds, key=kinds.get)]}"
+    return CAUSE_WORDS[cause][0]
+
+
+def meaning(summary: dict[str, Any], cause: str) -> str:
+    found = {kind: size for kind, size in summary.get("radio_causes", {}).items() if size}
+    if cause != "radio" or not found:
+        return CAUSE_WORDS[cause][0]
+    kinds = sorted(found, key=lambda kind: -found[kind])
+    return ", or ".join(RADIO_WORDS[kind] + f" ({found[kind]:,})" * (len(found) > 1) for kind in kinds)
+
+
+def abandoned(requests: Table) -> Bools:
+    left: Bools = requests["reason"] == requests.labels["reason"].index("abandoned")
+    return left
+
+
+def _retry_storm(result: Result, in_full: bool = False) -> str:
+    """Empty unless retries made up much of the misses."""
+    requests = counted(result)
+    if "attempt" not in requests.columns:
         return ""
-    (longest,) = longest_episodes(result, 1)
-    everyone = longest["requests"] >= _NEARLY_ALL * result.summary["requests"]
-    if everyone and len(result.tables["timeseries"]) > 1 and not longest.get("trigger"):
-        return "Misses went on throughout the run."
-    which = f"The longest of {size:,} episodes" if size > 1 else "One episode"
-    text = f"{which} of misses ran from {seconds(longest['onset_s'])} to {seconds(longest['end_s'])} s."
-    return f"{text} {trigger_sentence(result, longest)}".strip()
-
-
-def trigger_name(result: Result, episode: dict[str, Any]) -> str:
-    return event_name(events_of(result.scenario)[int(episode["trigger_event"])]) if episode.get("trigger") else ""
-
-
-def trigger_sentence(result: Result, episode: dict[str, Any]) -> str:
-    if not (name := trigger_name(result, episode)):
+    missed, left = requests["miss_cause"] >= 0, abandoned(requests)
+    retries = np.count_nonzero(missed & (requests["attempt"] > 0))
+    if not left.any() or retries < _STORM_SHARE * np.count_nonzero(missed):
         return ""
-    text, outlasted_s = f"The {name} set it off", episode["outlasted_s"]
-    if episode["self_sustaining"]:
-        return f"{text}, and it was self-sustaining: {number(outlasted_s)} s after that ended, it had not cleared."
-    if outlasted_s > 0:
-        return f"{text}, and it outlasted that by {'at least ' * isnan(episode['recovery_s'])}{number(outlasted_s)} s."
-    return f"{text}."
+    whole = np.count_nonzero(left & (requests["generated_tokens"] == requests["output_tokens"]))
+    text = "Clients gave up and retried" + " while the server worked on" * bool(whole)
+    if not in_full:
+        return f"{text}, and their retries kept the misses going"
+    return (
+        f"{text}: {retries:,} of the misses were retries"
+        + f", and {count(int(whole), 'answer')} came in full for nobody" * bool(whole)
+        + "."
+    )
+
+
+def _bound(summary: dict[str, Any]) -> str:
+    share = summary["reliability"]["miss_share"]
+    bounds = (
+        f"{percent(share['low'])} to {percent(share['high'])}" if share["mean"] else f"up to {percent(share['high'])}"
+    )
+    return f"In the long run, {bounds} would miss (95% bound, allowing for bursts)."
+
+
+def miss_sentences(result: Result) -> list[str]:
+    """The bound on misses, their runs and the limits that they broke, the worst window, and tasks."""
+    summary, sentences = result.summary, []
+    if (reliability := summary.get("reliability")) and summary["requests"]:
+        sentences.append(_bound(summary))
+        if (runs := reliability["bursts"])["longest"] > 1:
+            sentences.append(
+                f"Misses came in {count(runs['count'], 'run')} of {number(runs['mean_length'])} on average. "
+                f"The longest was {runs['longest']:,} in a row, and for one user {runs['longest_for_a_user']:,}."
+            )
+        limits = {name: size for name, size in reliability["by_limit"].items() if size}
+        if limits.keys() - {"deadline"}:
+            sentences.append(f"By limit: {', '.join(f'{size:,} {_BROKEN[name]}' for name, size in limits.items())}.")
+    if (worst := summary["worst_window_on_time_share"]) is not None and worst < 1:
+        sentences.append(f"The worst {seconds(summary['window_s'])} s window had {percent(worst)} on time.")
+    if ((tasks := summary.get("tasks", {})).get("attempts_per_task") or 1) > 1:
+        sentences.append(
+            f"Each attempt counts as a request. Of {count(tasks['count'], 'task')}, {percent(tasks['answered_share'])} "
+            f"were answered in the end, with {number(tasks['attempts_per_task'])} attempts a task."
+        )
+    return [*sentences, _retry_storm(result, in_full=True)]
+
+
+def is_static(summary: dict[str, Any]) -> bool:
+    return any(server["batching"] == "static" for server in summary["servers"].values())
+
+
+def is_main(summary: dict[str, Any], *causes: str) -> bool:
+    """Whether those causes have a fifth of the misses."""
+    sizes = summary["miss_causes"]
+    return bool(5 * sum(sizes[cause] for cause in causes) >= max(sum(sizes.values()), 1))
 
 
 def example(result: Result, cause: str) -> int:
@@ -126,20 +209,11 @@ def useful_panels(result: Result) -> list[str]:
 
 
 def work_sentences(summary: dict[str, Any]) -> list[str]:
-    """The worst window, modes, tasks, and what the GPU's time went to, as far as the run has them."""
-    modes, worst = summary["modes"], summary["worst_window_on_time_share"]
-    on_devices = f", and {modes['device']:,} were drafted on their devices" if modes.get("device") else ""
-    sentences = [
-        f"The worst {seconds(summary['window_s'])} s window had {percent(worst)} on time." * (worst is not None),
-        f"{modes['ad']:,} ran under AD and {modes['sd']:,} under SD{on_devices}.",
-    ]
+    """Modes, and what the GPU's time went to, as far as the run has them."""
+    modes = [f"{size:,} {_MODES[mode]}" for mode, size in summary["modes"].items() if size]
+    sentences = [f"Of those that started, {', and '.join(modes)}."] * bool(modes)
     if made := summary.get("tokens_per_round"):
         sentences.append(f"Those that drafted made {number(made)} tokens a round.")
-    if ((tasks := summary.get("tasks", {})).get("attempts_per_task") or 1) > 1:
-        sentences.append(
-            f"Each attempt counts as a request. Of {count(tasks['count'], 'task')}, {percent(tasks['answered_share'])} "
-            f"were answered in the end, with {number(tasks['attempts_per_task'])} attempts a task."
-        )
     if summary.get("wasted_share"):
         sentences.append(f"{percent(summary['wasted_share'])} of the GPU's working time went to requests that missed.")
     if hits := summary.get("prefix_cache", {}).get("hit_share"):
@@ -163,8 +237,7 @@ def busy_share(result: Result, server: str) -> float | None:
 
 def times_note(summary: dict[str, Any]) -> str:
     """What the percentiles of the times do not show."""
-    static = any(server["batching"] == "static" for server in summary["servers"].values())
-    if static:
+    if is_static(summary):
         return "A static batch releases all its tokens together, at its end."
     longest_s = summary.get("itl_s", {}).get("max")
     return f"The longest gap between two tokens in any request was {number(longest_s)} s." if longest_s else ""

@@ -61,8 +61,7 @@ def plot_places(
     events = event_rows(events_of(result.scenario), edges[0], edges[-1])
     chosen = [known[name] for name in panels or known]
     plot, heights = Plot(steps, width_inches), [max(_ROW_INCHES * len(names), 0.5) + 0.17] * len(chosen)
-    column = time_panels(plot, heights, events, edges[0], edges[-1])
-    plot.axes[-1].set_xlabel("Time (s)")
+    column = time_panels(plot, heights, events, edges[0], edges[-1], result.clock)
     for panel, axes in zip(chosen, column, strict=True):
         _heat(axes, panel, steps[panel.column].to_numpy().reshape(len(names), -1), edges)
         axes.set_yticks(np.arange(len(names)) + 0.5, figures.labels([labels.get(name, name) for name in names], 16))

@@ -7,13 +7,16 @@ import numpy as np
 import pandas as pd
 
 from simulator.report.figures import PAGE_INCHES, Plot, percent_ticks, renamed, tidy, top_legend
+from simulator.report.run.close_up import plot_episode
 from simulator.report.run.dynamics import plot_dynamics, plot_misses
+from simulator.report.run.episodes import MAIN_RANKS
 from simulator.report.run.findings import useful_panels
 from simulator.report.run.measured import plot_measured
 from simulator.report.run.network_map import plot_network
 from simulator.report.run.places import plot_places
 from simulator.report.run.sinr_map import has_sinr_map, plot_sinr
-from simulator.report.run.stages import stage_times_s
+from simulator.report.run.stages import queue_apart, stage_times_s
+from simulator.report.run.tail import plot_tail
 from simulator.report.run.where import counted
 from simulator.report.style import CLASS_STYLES, INK, fill_style
 from simulator.request import OUTCOMES, Bools
@@ -34,6 +37,11 @@ def plot_drawers(result: Result) -> dict[str, Callable[[], Plot]]:
         "outcomes": (partial(plot_dynamics, panels=outcomes), requests),
         "resources": (partial(plot_dynamics, panels=panels[len(outcomes) :]), requests),
         "misses": (plot_misses, True),
+        "tail": (plot_tail, summary["latency_s"]["mean"] is not None),
+        **{
+            f"episode-{rank}": (partial(plot_episode, rank=rank), rank <= len(tables["episodes"]))
+            for rank in MAIN_RANKS
+        },
         "stages": (plot_stages, summary["requests"]),
         "slack": (plot_slack, summary["slack_s"]["mean"] is not None),
         "measured": (plot_measured, summary["measured_error"] and measured_times(tables["requests"])),
@@ -92,7 +100,7 @@ def plot_stages(result: Result, *, labels: Mapping[str, str] | None = None, widt
     groups: dict[str, Bools] = {name.replace("_", " "): (requests["outcome"] == name).to_numpy() for name in OUTCOMES}
     if requests["latency_s"].count() >= 100:
         groups["slowest 1% finished"] = (requests["latency_s"] >= result.summary["latency_s"]["p99"]).to_numpy()
-    times_s = stage_times_s(counted(result))
+    times_s = queue_apart(result, counted(result), stage_times_s(counted(result)))
     columns = {stage: f"{stage.replace(' ', '_')}_s" for stage in times_s}
     rows = [
         [name, members.sum(), *(seconds[members].mean() for seconds in times_s.values())]

@@ -1,85 +1,115 @@
-"""What to try against a cause of misses, less what the run already has or cannot use. `advise` measures the gains."""
+"""What to try against a cause of misses: the likeliest of `advise`'s levers, as keys of this scenario. None is run."""
 
-from simulator.report.words import CAUSE_WORDS
+from functools import reduce
+from typing import Any, NamedTuple
+
+from simulator.errors import InputError
+from simulator.report.events import origin_text
+from simulator.report.levers import Change, Diagnosis, Lever, class_key, find_levers
+from simulator.report.run.findings import is_static
+from simulator.report.words import CAUSE_WORDS, number
+from simulator.results.causes import CAUSES
 from simulator.results.result import Result
 from simulator.scenario.events import Outage
-
-RADIO_WORDS = {"crowding": "a crowded cell", "signal": "a weak, faded or blocked signal"}
-
-
-def meaning(result: Result, cause: str) -> str:
-    found = {kind: size for kind, size in result.summary.get("radio_causes", {}).items() if size}
-    if cause != "radio" or not found:
-        return CAUSE_WORDS[cause][0]
-    kinds = sorted(found, key=lambda kind: -found[kind])
-    return ", or ".join(RADIO_WORDS[kind] + f" ({found[kind]:,})" * (len(found) > 1) for kind in kinds)
+from simulator.scenario.loading import as_data
+from simulator.scenario.machine import with_limits
+from simulator.scenario.origin import typed
 
 
-def remedy(result: Result, cause: str, radio_cause: str | None = None) -> str:
-    """Against radio misses, it is for `radio_cause`, or else for the commonest."""
-    if cause == "radio" and (found := result.summary.get("radio_causes")):
-        cause = radio_cause or max(found, key=found.get)
-    scenario, summary = result.scenario, result.summary
-    server, several = scenario.server, len(summary["servers"]) > 1
-    static = any(own["batching"] == "static" for own in summary["servers"].values())
-    retries = "attempt" in result.tables["requests"].columns and result.tables["requests"]["attempt"].any()
-    keeps_late = server.on_deadline == "finish" and summary["on_time_share"] is not None
-    options = {
-        "compute": {
-            "server.on_deadline=abort": keeps_late,
-            "fewer retries": retries,
-            "a cap on the queue (server.max_waiting)": retries and server.max_waiting is None,
-            "another network.routing": several,
-            "another policy": True,
-            "more servers": several,
-            "a faster GPU": True,
-        },
-        "memory": {
-            "server.on_deadline=abort": keeps_late,
-            "fewer server.kv_bits": True,
-            "no draft model": (static and summary["assumed"]["draft"] != "none") or summary["modes"]["sd"] > 0,
-            "a GPU with more memory": True,
-        },
-        **_against_the_radio(result),
-        "network": {"another network.routing": several, "a nearer server": True, "faster links": bool(result.network)},
-        "epoch": {"a shorter server.epoch_s": True, "a shorter server.decision_delay_s": server.decision_delay_s > 0},
-        "outage": _against_outages(result) | {"retries for the requests that it cut off": not retries},
-    }.get(cause)
-    if options is None:
-        return CAUSE_WORDS[cause][1]
-    *others, last = [option for option, applies in options.items() if applies] or ["more retries"]
-    return f"{', '.join(others)}, or {last}" if others else last
+class Suggestion(NamedTuple):
+    words: str
+    change: Change  # empty where no key would do it
+
+    @property
+    def flags(self) -> str:
+        """To add to the run's command."""
+        others = [typed(key, value) for key, value in self.change.items() if key != "policy"]
+        return origin_text(f"--policy {self.change['policy']}" if "policy" in self.change else "", others)
 
 
-def _against_the_radio(result: Result) -> dict[str, dict[str, bool]]:
-    radio = result.scenario.radio
-    modelled, capped = radio.model == "fading", radio.uplink.controls_power
-    either_way = {"a larger time_share for the slow direction": bool(radio.uplink.time_share), "less to send": True}
-    return {
-        "crowding": {
-            "more bandwidth": True,
-            "another radio.scheduler": True,
-            "radio.sectors=3": modelled and radio.sectors == 1,
-            "more cells": True,
-            **either_way,
-        },
-        "signal": {
-            "more power": modelled,
-            "more bandwidth": not capped,  # which a device at its cap cannot fill
-            "more radio.antenna_elements": modelled and radio.sectors > 1,
-            "a nearer mast": True,
-            **either_way,
-        },
-    }
+def suggestions(result: Result, cause: str, radio_cause: str | None = None) -> list[Suggestion]:
+    """A free change and a purchase, where there are such. For the radio, against `radio_cause` or the commonest."""
+    if cause == "outage":
+        return _against_outages(result)
+    found = _diagnosis(result, cause, radio_cause)
+    plugins, policy = result.summary.get("plugins", {}), result.scenario.policy
+    chosen: dict[bool, Suggestion] = {}
+    try:
+        levers = find_levers(
+            result.scenario, None if ":" in policy or "policy" in plugins else policy, "router" in plugins, found
+        )
+        for cured in (found.leading, cause) if cause != "radio" or found.leading == cause else (found.leading,):
+            for lever in levers:
+                if cured in lever.cures and lever.likeliest is not None and lever.hardware not in chosen:
+                    chosen[lever.hardware] = _suggest(result, lever, lever.options[lever.likeliest])
+    except InputError:  # a saved run needs no other file, so its GPU's or its model's may be gone
+        pass
+    general = [Suggestion(f"Try {CAUSE_WORDS[cause][1]}", {})]
+    return [chosen[hardware] for hardware in sorted(chosen)] + general * (not chosen or cause == "infeasible")
 
 
-def _against_outages(result: Result) -> dict[str, bool]:
-    outages = [event for event in result.scenario.events if isinstance(event, Outage)]
-    servers = len(result.summary["servers"])
+def command(result: Result, verb: str, suggestion: Suggestion | None = None) -> str:
+    """For this run's folder, with the run's own code named again."""
+    own = [
+        f"--{role.replace('_', '-')} {origin_text(name, ())}"
+        for role, names in result.summary.get("plugins", {}).items()
+        for name in names
+        if ":" in name and not (suggestion and role in suggestion.change)
+    ]
+    return " ".join([f"balance-sim {verb} scenario.toml", *own, suggestion.flags if suggestion else ""]).strip()
+
+
+def _diagnosis(result: Result, cause: str, radio_cause: str | None) -> Diagnosis:
+    summary, requests = result.summary, result.tables["requests"]
+    kinds: dict[str, int] = summary.get("radio_causes") or {"crowding": 1}
+    causes = {cause: 1.0} | ({radio_cause or max(kinds, key=kinds.__getitem__): 1.0} if cause == "radio" else {})
+    retries = summary["requests"] - summary.get("tasks", {}).get("count", summary["requests"])
+    rows = requests["miss_cause"] == CAUSES.index(cause)
+    return Diagnosis(
+        causes,
+        summary.get("wasted_share", 0),
+        retries / max(sum(summary["miss_causes"].values()), 1),
+        is_static(summary),
+        len(summary["servers"]),
+        slow_downlink=requests["downlink_s"].sum(where=rows) > requests["uplink_s"].sum(where=rows),
+    )
+
+
+def _suggest(result: Result, lever: Lever, change: Change) -> Suggestion:
+    scenario = result.scenario
+    now = as_data(scenario.model_copy(update={"server": with_limits(scenario.server)}))
+    steps = [_step(key, reduce(_entry, key.split("."), now), value) for key, value in change.items()]
+    return Suggestion(f"{lever.name}: {', and '.join(steps)}", change)
+
+
+def _entry(table: Any, name: str) -> Any:
+    """An entry of a list goes by its name or its place."""
+    if isinstance(table, list):
+        return next((each for at, each in enumerate(table) if name in (str(at), each.get("name"))), None)
+    return table.get(name) if isinstance(table, dict) else None
+
+
+def _step(key: str, old: Any, new: Any) -> str:
+    if type(old) in (int, float) and type(new) in (int, float):
+        return f"{'raise' if new > old else 'lower'} {key} from {number(old)} to {number(new)}"
+    if isinstance(new, list):
+        return f"add to {key}"
+    was = f" from {old}" * isinstance(old, str)
+    return f"clear {key}" if new is None else f"{'change' if was else 'set'} {key}{was} to {typed('', new)[1:]}"
+
+
+def _against_outages(result: Result) -> list[Suggestion]:
+    scenario, servers = result.scenario, len(result.summary["servers"])
+    outages = [event for event in scenario.events if isinstance(event, Outage)]
     of_servers = [event for event in outages if event.link is None]
     stranded = bool((result.tables["requests"]["server"] < 0).any())  # they found no server up and in reach
-    return {
-        "a second server": servers == 1 and bool(of_servers),
-        "servers that do not fail together": servers > 1 and bool(of_servers) and stranded,
-        "another link to route around it": len(of_servers) < len(outages) and (stranded or servers == 1),
+    spares = {
+        "Add a second server that does not fail with it": servers == 1 and of_servers,
+        "Use servers that do not fail together": servers > 1 and of_servers and stranded,
+        "Add another link to route around it": len(of_servers) < len(outages) and (stranded or servers == 1),
     }
+    retries = {
+        class_key(place, kind.name, "retries"): kind.retries + 2 for place, kind in enumerate(scenario.workload.classes)
+    }
+    again = Lever("Have clients send again what it cut off", (), [retries])
+    return [Suggestion(words, {}) for words, fits in spares.items() if fits] + [_suggest(result, again, retries)]

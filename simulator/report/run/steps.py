@@ -14,7 +14,7 @@ _LATER_MEANS = ("busy_share", "kv_bytes", "kv_capacity_bytes")  # which an earli
 
 
 def time_steps(result: Result, start_s: float, end_s: float) -> pd.DataFrame:
-    window_s, series = result.summary["window_s"], result.timeseries
+    window_s, series = result.summary["window_s"], result.timeseries.drop(columns="time", errors="ignore")
     series = series[(series["time_s"] + window_s > start_s) & (series["time_s"] < end_s)]
     if series.empty:
         raise InputError(f"The run has no window from start_s = {start_s:g} to end_s = {end_s:g}. Widen them.")

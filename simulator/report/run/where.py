@@ -45,7 +45,7 @@ def ranked_places(result: Result, kind: str) -> list[PlaceMisses]:
 
 
 def where_sentences(result: Result) -> list[str]:
-    """The server and the cell with the most misses, and the misses that reached no server."""
+    """The server, cell and class with the most misses, and the misses that reached no server."""
     sentences, summary = [], result.summary
     misses = sum(summary["miss_causes"].values())
     for kind in KINDS if misses else ():
@@ -55,6 +55,12 @@ def where_sentences(result: Result) -> list[str]:
                 f"The {kind} with the most misses was {worst.name}: {worst.misses:,} of {misses:,}, "
                 f"from {load} of the requests."
             )
+    classes = {name: own for name, own in summary["by_class"].items() if own["on_time_share"] is not None}
+    if misses and len(classes) > 1:
+        name = min(classes, key=lambda name: classes[name]["on_time_share"])
+        sentences.append(f"The worst-served class was {name}, with {percent(classes[name]['on_time_share'])} on time.")
+    if misses and len(summary["servers"]) == 1 and not ranked_places(result, "cell"):
+        sentences.insert(0, f"At the one server, {next(iter(summary['servers']))}.")
     if unsent := np.count_nonzero(counted(result)["server"] < 0):
         sentences.append(f"{count(int(unsent), 'request')} reached no server.")
     return sentences
@@ -73,8 +79,15 @@ def effect(result: Result, event: EventData) -> str:
             text = f"It cut off {count(int(cut), 'request')} under way. "
     if low == high:
         return f"{text}No request arrived in that time."
-    misses = np.count_nonzero(requests["miss_cause"][low:high] >= 0)
-    text += f"Of {count(int(high - low), 'request')} sent in that time, {percent(misses / (high - low))} missed."
+    missed, whose = requests["miss_cause"][low:high] >= 0, ""
+    # Nothing is sent to a server that is down, so an outage is judged by all requests.
+    for kind, link in {"cell": "from", "server": "to"}.items() if event["kind"] != "outage" else ():
+        if event.get(kind) in requests.labels[kind] and len(requests.labels[kind]) > 1:
+            missed = missed[requests[kind][low:high] == requests.labels[kind].index(event[kind])]
+            whose = f" {link} {event[kind]}"
+    if not len(missed):
+        return f"{text}No request was sent{whose} in that time."
+    text += f"Of {count(len(missed), 'request')} sent{whose} in that time, {percent(missed.mean())} missed."
     if event["kind"] == "outage" and len(requests.labels["server"]) > 1:
         during = requests.rows(slice(low, high), "server").counts("server")
         # Against the same number of requests, spread as they were the rest of the time.

@@ -1,21 +1,21 @@
 """Advice, in sentences and tables."""
 
 from simulator.report.document import DocSection, TextTable
-from simulator.report.study.words import Summary, joined, show_difference, show_settings
-from simulator.report.words import CAUSE_WORDS, count, percent
+from simulator.report.study.words import Summary, joined, plain_settings, show_difference, show_settings
+from simulator.report.words import CAUSE_WORDS, RADIO_WORDS, count, percent
 
 _SHARE = "on_time_share"
 _LEADING = {
     "retries": "clients' retries, which add to the load that made them fail",
     "hopeless": "the GPU's time going to requests that miss anyway",
-    "crowding": "a crowded cell",
-    "signal": "a weak signal",
+    **RADIO_WORDS,
 }
 
 
 def short_name(place: int, remedy: Summary) -> str:
     """For a figure."""
-    return f"{place}. {show_settings({key.rpartition('.')[2]: value for key, value in remedy['set'].items()})}"
+    changes = {key.rpartition(".")[2]: value for key, value in remedy["set"].items()}
+    return f"{place}. " + (remedy["name"] if list in map(type, changes.values()) else show_settings(changes))
 
 
 def cost(remedy: Summary) -> str:
@@ -23,7 +23,7 @@ def cost(remedy: Summary) -> str:
 
 
 def finding(summary: Summary) -> str:
-    now = f"{percent(summary[_SHARE]['mean'])} of requests are on time."
+    now = f"{percent(summary[_SHARE]['mean'])} of {_counted(summary)} are on time."
     if summary["leading_cause"] is None:
         if 1 - summary[_SHARE]["mean"] < summary["least_gain"]:
             return f"{now} There is nothing to fix."
@@ -32,14 +32,26 @@ def finding(summary: Summary) -> str:
     if not summary["remedies"]:
         return f"{now} " + ("No remedy clearly helps. More --seeds may show one." if unclear else "No remedy helps.")
     first = summary["remedies"][0]
-    text = f"{now} With {show_settings(first['set'])}, {percent(first[_SHARE])} would be"
+    text = (
+        f"{now} The best remedy gives {percent(first[_SHARE])}{' on the same hardware' * (not first['needs_hardware'])}"
+    )
+    text += f": {_named(first)}"
     if not first["needs_hardware"]:
-        return f"{text}, on the same hardware."
+        return f"{text}."
     if free := next((remedy for remedy in summary["remedies"] if not remedy["needs_hardware"]), None):
-        return f"{text}; on the same hardware, {percent(free[_SHARE])} with {show_settings(free['set'])}."
+        return f"{text}. On the same hardware, the best gives {percent(free[_SHARE])}: {_named(free)}."
     if any(not each["needs_hardware"] for each in unclear):
         return f"{text}. No free change clearly helps, but more --seeds may show one."
     return f"{text}. No free change helps."
+
+
+def _counted(summary: Summary) -> str:
+    return "tasks" if summary.get("retries") else "requests"
+
+
+def _named(remedy: Summary) -> str:
+    name, values = remedy["name"], {key: new for key, new in remedy["set"].items() if not isinstance(new, list | None)}
+    return f"{name[0].lower()}{name[1:]}" + f" ({plain_settings(values)})" * (0 < len(values) < 3)
 
 
 def sections(summary: Summary) -> list[DocSection]:
@@ -76,11 +88,11 @@ def notes(summary: Summary) -> list[str]:
     gains = [remedy["gain"]["mean"] for remedy in summary["remedies"]]
     swaps_policy = any("policy" in each["set"] for each in summary["remedies"])
     wanted = {
-        f"Gains are in points of all requests, with 95% intervals from {count(len(summary['seeds']), 'seed')} that did "
-        "not choose them.": True,
+        f"Gains are in points of all {_counted(summary)}, with 95% intervals from "
+        f"{count(len(summary['seeds']), 'seed')} that did not choose them.": True,
         "A looser deadline and less load are never counted as remedies.": True,
         "Where intervals overlap, the remedy for the leading cause comes first.": gains != sorted(gains, reverse=True),
-        "Each retry counts as a request.": summary["leading_cause"] == "retries",
+        "A task counts once however often it is retried, and is on time if any attempt is.": summary.get("retries"),
         "Leave --policy out when you set another policy.": swaps_policy and ":" in summary["assumed"]["policy"],
     }
     return [note for note, applies in wanted.items() if applies and summary["leading_cause"]]

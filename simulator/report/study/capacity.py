@@ -1,7 +1,7 @@
 """A capacity search's findings, in sentences and tables. A `result` is that of one search."""
 
 from simulator.report.document import DocSection, TextTable
-from simulator.report.study.words import Summary, joined, show_settings, show_value
+from simulator.report.study.words import Summary, joined, plain_settings, show_value
 from simulator.report.words import CAUSE_WORDS, count, number, percent, range_text
 
 _SUSTAINED = 10  # mean latencies: arrivals that end sooner may all be absorbed by the queue
@@ -51,7 +51,7 @@ def statement(summary: Summary, result: Summary) -> str:
     if result["status"] == "none":
         best = max(tried, key=lambda at: at["mean"] or 0)
         cause = best["main_cause"]
-        why = f" There the main cause of misses was {cause}: {CAUSE_WORDS[cause][0]}." if cause else ""
+        why = f" There the main cause of misses was {CAUSE_WORDS[cause][0]}." if cause else ""
         of = f" in the class {result['binding_class']}" * bool(result["binding_class"])
         why += " Its backlog kept growing." * result["falls_behind"]
         why += " A lower rate cannot help those." * (cause == "infeasible")
@@ -155,7 +155,7 @@ def _goal(summary: Summary) -> str:
 
 
 def _who(result: Summary) -> str:
-    return f"{result['policy']} with {show_settings(result['settings'])}".removesuffix(" with ")
+    return f"{result['policy']} with {plain_settings(result['settings'])}".removesuffix(" with ")
 
 
 def _amount(result: Summary, multiple: float | None = None) -> str:

@@ -4,7 +4,16 @@ from collections import Counter
 
 from simulator.report.document import DocSection, TextTable
 from simulator.report.study import words
-from simulator.report.study.words import Summary, joined, show_difference, show_settings, show_value, title, unit
+from simulator.report.study.words import (
+    Summary,
+    joined,
+    plain,
+    plain_settings,
+    show_difference,
+    show_value,
+    title,
+    unit,
+)
 from simulator.report.words import count
 
 _MEANS = "Marks are means over the seeds, and bars or bands their 95% intervals."
@@ -14,8 +23,10 @@ def finding(summary: Summary) -> str:
     """The result in a sentence."""
     metric, points = summary["metric"], summary["points"]
     if metric not in _metrics(summary):
-        return "Every run failed." if len(summary["failures"]) == summary["runs"] else f"No run has a {metric}."
-    best = "the most requests on time" if metric == "on_time_share" else f"the {summary['better'][:-2]}est {metric}"
+        return "Every run failed." if len(summary["failures"]) == summary["runs"] else f"No run has a {plain(metric)}."
+    best = (
+        "the most requests on time" if metric == "on_time_share" else f"the {summary['better'][:-2]}est {plain(metric)}"
+    )
     if len(summary["policies"]) == 1:
         return _lone_finding(summary)
     if len(points) == 1:
@@ -87,6 +98,8 @@ def notes(summary: Summary) -> list[str]:
     times = any(
         name.startswith(("latency_s", "ttft_s", "tpot_s")) for name in ([metric] if vary else _metrics(summary))
     )
+    shown = [name for name in ([metric] if vary else _metrics(summary)) if name.startswith("reliability.latency_s")]
+    endless = any(own[name]["mean"] is None for point in points for own in point["policies"].values() for name in shown)
     unpaired = len(summary["policies"]) == 1 < len(points)
     wanted = {
         "One seed gives no interval. Use --seeds 5 or more.": seeds == 1,
@@ -95,6 +108,7 @@ def notes(summary: Summary) -> list[str]:
         f"In {fixed:,} of the {cases:,} cases nothing is random.": random and fixed,
         "A ? marks a winner that the seeds cannot tell from at least one other.": vary and unclear,
         "Latencies are of finished requests only, so a policy that turns more away may look faster.": times,
+        "A percentile of all requests is missing where, on some seed, too few finished to reach it.": endless,
         "The means leave out the runs that failed.": summary["failures"],
         f"For paired differences between a key's values, add --across {next(iter(vary), '')}": unpaired,
     }
@@ -110,10 +124,12 @@ def _lone_finding(summary: Summary) -> str:
     known = [point for point in summary["points"] if point["policies"][policy][metric]["mean"] is not None]
     known.sort(key=lambda point: point["policies"][policy][metric]["mean"])
     ends = [
-        _amount(point, policy, metric) + f" ({show_settings(point['settings'])})" * bool(point["settings"])
+        _amount(point, policy, metric) + f" ({plain_settings(point['settings'])})" * bool(point["settings"])
         for point in (known[0], known[-1])
     ]
-    found = f"Under {policy}, {metric} " + (f"is {ends[0]}." if len(known) == 1 else f"runs from {' to '.join(ends)}.")
+    found = f"Under {policy}, the {plain(metric)} " + (
+        f"is {ends[0]}." if len(known) == 1 else f"runs from {' to '.join(ends)}."
+    )
     if summary["vary"]:
         return found
     other = "fcfs-ad" if policy == "live" else "live"
@@ -122,7 +138,7 @@ def _lone_finding(summary: Summary) -> str:
 
 def _point_finding(point: Summary, metric: str, best: str, seeds: int) -> str:
     if not (lead := point["lead"]):
-        return f"Only one of them has a {metric}, so there is nothing to compare."
+        return f"Only one of them has a {plain(metric)}, so there is nothing to compare."
     amount = _amount(point, lead["policy"], metric)
     if lead["verdict"] == "tie":
         return f"{joined([lead['policy'], *lead['tied']])} tie for {best}, at {amount}."

@@ -119,7 +119,10 @@ def plot_misses(summary: Summary, **look: Any) -> Plot:
     end_s = float((plot.data["time_s"] + plot.data["window_s"]).max()) if len(plot.data) else 1.0
     events, panels = event_rows(summary["events"], 0, end_s), by_panel(points, list(summary["vary"]))
     heights = [(2.2 if len(panels) == 1 else 1.3) + 0.25 * bool(summary["vary"])] * len(panels)
-    for axes, (title, (point,)) in zip(time_panels(plot, heights, events, 0, end_s), panels.items(), strict=True):
+    column = time_panels(plot, heights, events, 0, end_s, words.clock_of(summary))
+    times = plot.axes[-1].get_xlabel().replace("Time", "Arrival time")
+    plot.axes[-1].set_xlabel("")
+    for axes, (title, (point,)) in zip(column, panels.items(), strict=True):
         for place, (policy, style) in enumerate(plot.styles.items()):
             curve = {name: np.array(values, dtype=float) for name, values in point["policies"][policy].items()}
             middles_s, every = curve["time_s"] + curve["window_s"] / 2, 1 + len(curve["time_s"]) // 8
@@ -132,4 +135,4 @@ def plot_misses(summary: Summary, **look: Any) -> Plot:
         shade(axes, events)
         percent_ticks(axes.yaxis)
         tidy(axes)
-    return plot.finish("Arrival time (s)", "Missed (%)", plot.marks())
+    return plot.finish(times, "Missed (%)", plot.marks())

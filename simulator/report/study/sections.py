@@ -1,9 +1,10 @@
 """A study's document, from its summary alone. Each kind of study has a module for its finding, sections and notes."""
 
 from simulator.report.document import DocSection, Document, TextTable
-from simulator.report.events import MOST_EVENTS, event_name, event_time, plugin_rows, span_s
+from simulator.report.events import MOST_EVENTS, event_name, plugin_rows, span_s
 from simulator.report.study import advice, capacity, comparison
-from simulator.report.study.words import Summary, show_settings, show_value
+from simulator.report.study.words import Summary, clock_of, show_settings, show_value
+from simulator.report.times import time_span
 from simulator.report.words import count
 
 _KINDS = {"compare": comparison, "sweep": comparison, "capacity": capacity, "advise": advice}
@@ -22,9 +23,6 @@ def study_document(summary: Summary) -> Document:
             _over_time(summary),
             DocSection("Failed runs", TextTable(["policy", "seed", "settings", "error"], failures, 4), page_only=True),
         ],
-        "The numbers": [
-            DocSection(text=["They are in the study's folder, in study.json and the CSV files."], page_only=True)
-        ],
     }
     warnings = [f"{len(failures):,} of {count(summary['runs'], 'run')} failed."] * bool(failures) + summary["warnings"]
     notes = [*kind.notes(summary), *_too_small(summary), *summary["notes"]]
@@ -37,7 +35,10 @@ def _assumed(summary: Summary) -> DocSection:
     rows += [("scenario", summary["scenario"])] * bool(summary["scenario"])
     for key, values in summary["vary"].items():
         rows.append(("varied", f"{key}: {', '.join(map(show_value, values[:12]))}{', …' * (len(values) > 12)}"))
-    events = [("event", f"{event_name(event)}, {event_time(event)}") for event in sorted(summary["events"], key=span_s)]
+    events = [
+        ("event", f"{event_name(event)}, {time_span(*span_s(event), clock_of(summary))}")
+        for event in sorted(summary["events"], key=span_s)
+    ]
     return DocSection("Assumed", TextTable((), rows + events, 1, "scenario.toml", len(rows) + MOST_EVENTS))
 
 

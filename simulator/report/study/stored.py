@@ -14,6 +14,10 @@ from simulator.validation import read_text
 from simulator.version import RESULTS_FORMAT
 
 _PLOTS = "curves", "differences", "winners", "causes", "rates", "over-time", "gains", *ALSO_DRAWN
+STUDY_FILES = (
+    "scenario.toml", "study.json", "runs.csv", "means.csv", "capacity.csv", "failures.txt", "report.html",
+    "timeseries.csv", "episodes.csv", "remedies.csv",
+)  # fmt: skip
 PLOT_FILES = tuple(f"plot-{name}.{kind}" for name in _PLOTS for kind in ("pdf", "data.csv"))
 
 
@@ -22,8 +26,11 @@ def is_study(folder: Path) -> bool:
     return (folder / "study.json").is_file() and not (folder / "summary.json").exists()
 
 
-def draw_study(summary: Summary, stage: Path, pdf: bool = False) -> str:
-    """Writes report.html with no checks, for use inside `writing`. Returns the finding."""
+def draw_study(summary: Summary, stage: Path, beside: Path, pdf: bool = False) -> str:
+    """Writes report.html with no checks, for use inside `writing`. It links the files in `beside`.
+
+    Returns the finding.
+    """
     from simulator.report.figures import write_plot
     from simulator.report.page import Drawers, as_page
     from simulator.report.study import map, plots, search_plots
@@ -39,7 +46,8 @@ def draw_study(summary: Summary, stage: Path, pdf: bool = False) -> str:
         "gains": partial(search_plots.plot_gains, summary),
         **{metric: partial(curves, metric) for metric in ALSO_DRAWN},
     }
-    (stage / "report.html").write_text(as_page(document, drawers), encoding="utf-8")
+    files = [name for name in STUDY_FILES if name != "report.html" and (beside / name).is_file()]
+    (stage / "report.html").write_text(as_page(document, drawers, files), encoding="utf-8")
     for name in (each.picture for sections in document.chapters.values() for each in sections if each.picture and pdf):
         write_plot(drawers[name](), stage / f"plot-{name}.pdf")
     return document.finding
@@ -55,7 +63,7 @@ def save_study_report(folder: Path, out: Path, *, pdf: bool = False) -> tuple[st
         if summary["version"] > RESULTS_FORMAT:
             raise later_format(path, summary["version"], RESULTS_FORMAT)
         with writing(out) as stage:
-            return draw_study(_migrated(summary), stage, pdf), sorted(file.name for file in stage.iterdir())
+            return draw_study(_migrated(summary), stage, out, pdf), sorted(file.name for file in stage.iterdir())
     except InputError:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:

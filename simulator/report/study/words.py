@@ -4,9 +4,11 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from simulator.errors import InputError, suggest
+from simulator.results.wall_clock import WallClock
 
 Summary = Mapping[str, Any]  # what study.json holds, or a part of that
 Labels = Mapping[str, str] | Sequence[str] | None  # the policies that a figure shows, in order, perhaps renamed
@@ -24,6 +26,9 @@ _NAMES = {
     "latency_s.mean": "Mean latency",
     "latency_s.p99": "p99 latency",
     "ttft_s.p99": "p99 first token",
+    "reliability.latency_s.p99": "p99 latency of all requests",
+    "reliability.latency_s.p999": "p99.9 latency of all requests",
+    "reliability.bursts.longest": "Most misses in a row",
     "episodes.count": "Miss episodes",
     "episodes.longest_s": "Longest episode",
     "episodes.total_s": "Time in episodes",
@@ -31,6 +36,15 @@ _NAMES = {
     "episodes.self_sustaining": "Self-sustaining episodes",
     "tasks.answered_share": "Tasks answered",
 }
+_NOUNS = {
+    "on_time_share": "share on time",
+    "worst_window_on_time_share": "share on time in the worst window",
+    "episodes.count": "number of episodes",
+    "reliability.bursts.longest": "run of misses",
+    "episodes.longest_s": "length of the longest episode",
+    "tasks.answered_share": "share of tasks answered",
+}
+_TABLES = ("server", "workload", "network", "radio", "classes", "servers", "policy_options", "reliability", "by_class")
 _UNITS = {
     "share": "%", "_bytes_per_s": "bytes/s", "_m_per_s": "m/s", "_per_s": "1/s", "_s": "s", "_bytes": "bytes",
     "_dbm_per_hz": "dBm/Hz", "_hz": "Hz", "_db": "dB", "_m": "m", "joules": "J", "_w": "W", "_tokens": "tokens",
@@ -40,6 +54,12 @@ _UNITS = {
 def headline_metrics(metric: str, known: Summary) -> list[str]:
     """The metrics that tables and figures show: the one that ranks the policies, then the usual ones."""
     return [name for name in dict.fromkeys([metric, *_NAMES]) if name in known]
+
+
+def clock_of(summary: Summary) -> WallClock | None:
+    """The clock of a trace with dates, if all of the study's runs have the same."""
+    clock = summary.get("clock")
+    return WallClock(datetime.fromisoformat(clock["start"]), clock["speed"]) if clock else None
 
 
 def evenly(count: int, most: int) -> list[int]:
@@ -64,6 +84,23 @@ def unit(name: str) -> str:
 def scale(metric: str) -> float:
     """Shares are shown as percentages."""
     return 100 if unit(metric) == "%" else 1
+
+
+def plain(name: str) -> str:
+    """A metric or a key in words, without its unit, for a sentence."""
+    if name in _NAMES:
+        return _NOUNS.get(name) or _NAMES[name][0].lower() + _NAMES[name][1:]
+    parts = [part for part in name.split(".") if part not in _TABLES and not part.isdigit()]
+    if len(parts) > 1 and re.fullmatch(r"mean|p\d+", parts[-1]):
+        parts.insert(0, parts.pop().replace("p999", "p99.9"))
+    ending = "|".join(ending for ending in _UNITS if ending not in ("share", "joules", "_tokens"))
+    return " ".join(re.sub(f"({ending})$", "", part) for part in parts).replace("_", " ")
+
+
+def plain_settings(settings: Mapping[str, Any]) -> str:
+    """Such as `gpu l4 and epoch 0.1 s`."""
+    symbols = {key: {"%": "", "tokens": "", "1/s": "a second"}.get(unit(key), unit(key)) for key in settings}
+    return joined([f"{plain(key)} {show_value(value)} {symbols[key]}".strip() for key, value in settings.items()])
 
 
 def title(metric: str) -> str:

@@ -1,14 +1,19 @@
-"""What `advise` may change, given the causes of a run's misses. No lever loosens a limit or lessens the load."""
+"""What may be changed, given the causes of a run's misses. No lever loosens a limit or lessens the load.
+
+A run's report suggests the likeliest, and `advise` measures them all.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple
 
 from simulator.hardware.catalogue import find_gpu, gpu_names
 from simulator.hardware.paper import PaperModel
 from simulator.policies.registry import POLICIES
 from simulator.policies.routing import ROUTERS
+from simulator.results.radio_causes import RADIO_CAUSES
 from simulator.scenario.machine import build_machine, with_limits
 from simulator.scenario.radio import DIRECTIONS
 from simulator.scenario.schema import Scenario
@@ -30,17 +35,19 @@ class Lever(NamedTuple):
     hardware: bool = False
     ladder: bool = True  # each option does all that those before it do, so if the last fails, all would
     caveat: str = ""
+    likeliest: int | None = 0  # the option to suggest untried, if any
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     """Of the runs as the scenario stands."""
 
-    causes: dict[str, float]  # each one's share of the misses, with `crowding` and `signal` as parts of `radio`
+    causes: dict[str, float]  # each one's share of the misses, with those of `RADIO_CAUSES` as parts of `radio`
     wasted_share: float  # of the GPU's time, spent on requests that missed
     retried_share: float  # the retries, as a share of the misses
     static: bool
     servers: int
+    slow_downlink: bool = False  # it took more of the misses' time than the uplink did
 
     def has(self, *causes: str) -> bool:
         return sum(self.causes.get(cause, 0) for cause in causes) >= 0.1
@@ -48,12 +55,12 @@ class Diagnosis:
     @property
     def leading(self) -> str:
         """Retries and hopeless work are no causes of their own in a run's results, but they decide the remedy."""
-        cause = max((name for name in self.causes if name not in ("crowding", "signal")), key=self.causes.__getitem__)
+        cause = max((name for name in self.causes if name not in RADIO_CAUSES), key=self.causes.__getitem__)
         if cause in ("compute", "memory") and self.retried_share >= 0.4:
             return "retries"
         if cause == "compute" and self.wasted_share >= 0.3:
             return "hopeless"
-        parts = {name: self.causes.get(name, 0) for name in ("crowding", "signal")}
+        parts = {name: self.causes.get(name, 0) for name in RADIO_CAUSES}
         return max(parts, key=parts.__getitem__) if cause == "radio" and any(parts.values()) else cause
 
 
@@ -69,6 +76,10 @@ def find_levers(scenario: Scenario, policy: str | None, own_router: bool, found:
         *_network_levers(scenario, own_router, found),
     ]
     return [lever._replace(options=options) for lever in levers if (options := list(filter(None, lever.options)))]
+
+
+def class_key(place: int, name: str, key: str) -> str:
+    return f"workload.classes.{place if '.' in name else name}.{key}"
 
 
 def _servers(scenario: Scenario, key: str, new: Callable[[Any], Any]) -> Change:
@@ -99,10 +110,13 @@ def _policy_levers(scenario: Scenario, policy: str | None, found: Diagnosis) -> 
         forget = {"policy_options": None} if policy is None and scenario.policy_options else {}
         names = ("fcfs-ad", "edf-ad", "live") + ("fcfs-sd",) * found.has("infeasible")
         options: list[Change] = [{"policy": name, **forget} for name in names if name != policy]
-        yield Lever("Another policy", ("compute", "batch_mates"), options, ladder=False)
+        wanted = "fcfs-ad" if found.has("no_streaming", "drafting") else "live"
+        likeliest = next((at for at, option in enumerate(options) if option["policy"] == wanted), None)
+        cures = "compute", "batch_mates", "no_streaming", "drafting"
+        yield Lever("Another policy", cures, options, ladder=False, likeliest=likeliest)
         if on_devices or policy in ("fcfs-sd", "edf-sd"):
             depths = [_to(scenario, "draft_tokens", tokens) for tokens in (1, 3, 6)]
-            yield Lever("Draft another number of tokens", ("compute", "drafting"), depths, ladder=False)
+            yield Lever("Draft another number of tokens", ("compute", "drafting"), depths, ladder=False, likeliest=None)
     if found.has(*AT_THE_SERVER) and not found.static:
         drops = policy is not None and "drop_hopeless" in POLICIES[policy].model_fields
         drop = (
@@ -116,7 +130,7 @@ def _policy_levers(scenario: Scenario, policy: str | None, found: Diagnosis) -> 
 def _client_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
     def classes(key: str, value: Any) -> Change:
         return {
-            f"workload.classes.{place if '.' in kind.name else kind.name}.{key}": value
+            class_key(place, kind.name, key): value
             for place, kind in enumerate(scenario.workload.classes)
             if (kind.retries or kind.timeout_s) and getattr(kind, key) != value
         }
@@ -128,7 +142,7 @@ def _client_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
     if found.has(*AT_THE_SERVER) and found.wasted_share >= 0.3 and not found.static:
         caps = [_servers(scenario, "max_sequences", partial(min, seats)) for seats in (128, 32, 8)]
         options = [_to(scenario, "max_waiting", 0) | cap for cap in caps]
-        yield Lever("Refuse requests when the server is full", ("retries",), options, ladder=False)
+        yield Lever("Refuse requests when the server is full", ("retries",), options, ladder=False, likeliest=None)
 
 
 def _batching_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
@@ -141,8 +155,10 @@ def _batching_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
     sooner = [_times(scenario, "decision_delay_s", factor) for factor in (0.25, 0)]
     yield Lever("Decide faster", ("epoch",), sooner, caveat="The policy must really take that little time.")
     if found.has("prediction") or server.deadline_margin > 0.2:
-        margins = [_to(scenario, "deadline_margin", margin) for margin in (0.05, 0.15, 0.3)]
-        yield Lever("Plan with another margin", ("prediction",), margins, ladder=False)
+        margins = [margin for margin in (0.05, 0.15, 0.3) if margin != server.deadline_margin]
+        larger = next((at for at, margin in enumerate(margins) if margin > server.deadline_margin + 0.05), None)
+        options = [_to(scenario, "deadline_margin", margin) for margin in margins]
+        yield Lever("Plan with another margin", ("prediction",), options, ladder=False, likeliest=larger)
     if server.max_candidates < usual.max_candidates:
         yield Lever("Let the policy see more", ("compute",), [_to(scenario, "max_candidates", usual.max_candidates)])
     if found.static and found.has("batch_mates"):
@@ -156,9 +172,10 @@ def _batching_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
             yield Lever(f"Allow more {name}", ("compute",), [_times(scenario, key, factor) for factor in _MORE])
         if streamed:
             fewer = [_times(scenario, key, factor) for factor in (1 / 4, 1 / 16)]
-            yield Lever(f"Allow fewer {name}", ("compute",), fewer, ladder=False)
+            yield Lever(f"Allow fewer {name}", ("compute",), fewer, ladder=False, likeliest=None)
     workload = scenario.workload
-    if workload.trace or any(kind.turns != 1 or kind.shared_prefix_tokens for kind in workload.classes):
+    reused = workload.trace or any(kind.turns != 1 or kind.shared_prefix_tokens for kind in workload.classes)
+    if reused and not server.prefix_cache:
         yield Lever("Cache prefixes", ("compute", "memory"), [_to(scenario, "prefix_cache", True)])
 
 
@@ -209,16 +226,23 @@ def _radio_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
     if not found.has("radio"):
         return
     both = "radio", "crowding"
-    shares = [radio.link(direction).time_share for direction in DIRECTIONS]
-    for ways in [DIRECTIONS] if all(shares) else [(direction,) for direction in DIRECTIONS]:  # TDD has one carrier
+    shares = [radio.link(direction).time_share or 1 for direction in DIRECTIONS]
+    one_carrier = sum(shares) <= 1 + 1e-9  # which the two directions take turns on
+    directions = DIRECTIONS[::-1] if found.slow_downlink else DIRECTIONS
+    if found.has("access_delay"):
+        delays = {"access_delay_s": radio.access_delay_s}
+        delays |= {f"uplink.{key}": getattr(radio.uplink, key) for key in ("request_period_s", "grant_delay_s")}
+        sooner = [{f"radio.{key}": delay_s / n for key, delay_s in delays.items() if delay_s} for n in (2, 4)]
+        yield Lever("Get on the air sooner", ("access_delay",), sooner, hardware=True)
+    for ways in [DIRECTIONS] if one_carrier else [(direction,) for direction in directions]:
         wider = [{f"radio.{way}.bandwidth_hz": round(radio.link(way).bandwidth_hz * n) for way in ways} for n in _MORE]
         yield Lever(f"More {ways[0] + ' ' if len(ways) == 1 else ''}bandwidth", both, wider, hardware=True)
-    for direction in DIRECTIONS if found.has("signal") else ():
+    for direction in directions if found.has("signal") else ():
         levels = radio.link(direction).model_dump(include={"max_power_dbm", "p0_dbm"}, exclude_none=True)
         levels |= {} if "p0_dbm" in levels else {"power_dbm_per_hz": radio.link(direction).power_dbm_per_hz}
         louder = [{f"radio.{direction}.{key}": dbm + gain for key, dbm in levels.items()} for gain in (3, 10, 20)]
         yield Lever(f"More {direction} power", ("signal",), louder, True, caveat="Regulations limit power.")
-    if shares[0] and shares[1]:
+    if one_carrier:
         splits = [
             {
                 f"radio.{way}.time_share": round((shares[0] + shares[1]) * part, 3)
@@ -226,10 +250,18 @@ def _radio_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
             }
             for parts in ((0.5, 0.5), (0.8, 0.2), (0.2, 0.8))
         ]
-        yield Lever("Split the frame another way", (*both, "signal"), splits, ladder=False)
+        slow = 1 if found.slow_downlink else 0
+        likeliest = 1 + slow if shares[slow] < 0.7 * (shares[0] + shares[1]) else None
+        yield Lever("Split the frame another way", (*both, "signal"), splits, ladder=False, likeliest=likeliest)
     if radio.access == "shared":
         others = [{"radio.scheduler": name} for name in ("proportional-fair", "deadline") if name != radio.scheduler]
-        yield Lever("Another cell scheduler", both, others, ladder=False)
+        yield Lever(
+            "Another cell scheduler",
+            both,
+            others,
+            ladder=False,
+            likeliest=None if radio.scheduler == "deadline" else -1,
+        )
         if radio.sectors == 1:
             yield Lever("Three sectors a site", both, [{"radio.sectors": 3}], hardware=True)
 
@@ -241,13 +273,28 @@ def _network_levers(scenario: Scenario, own_router: bool, found: Diagnosis) -> I
         routers: list[Change] = [{"network.routing": name} for name in names if name != network.routing]
         yield Lever("Another router", ("network", "outage"), routers, ladder=False)
     if found.has("outage", "network") or (found.servers > 1 and found.has("compute")):
-        counts = [{"network.server_count": count} for count in dict.fromkeys([found.servers + 1, found.servers * 2])]
+        counts = [_more_servers(scenario, found.servers, extra) for extra in dict.fromkeys([1, found.servers])]
         yield Lever("More servers", ("outage", "network"), counts, hardware=True)
     if found.has("network"):
         faster = [
             {"network.link_capacity_bits_per_s": round(network.link_capacity_bits_per_s * factor)} for factor in _MORE
         ]
         yield Lever("Faster links", ("network",), faster, hardware=True)
+
+
+def _more_servers(scenario: Scenario, servers: int, extra: int) -> Change:
+    """More of what is there. `network.server_count` adds copies of `[server]`, from which listed ones may differ."""
+    network = scenario.network
+    listed = [site.model_dump(exclude_defaults=True) for site in network.servers]
+    if not any(site.keys() & ServerSettings.model_fields for site in listed):
+        return {"network.server_count": servers + extra}
+    models = [site for site in listed if not site.get("cloud")] or listed
+    copies = [
+        site | {"name": f"{site.get('name') or site.get('node') or 'server'}-{servers + place + 1}"}
+        for place, site in zip(range(extra), cycle(models))
+    ]
+    count = {"network.server_count": servers + extra} if network.server_count else {}
+    return {"network.servers": listed + copies, **count}
 
 
 def compatible(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
