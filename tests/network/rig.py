@@ -19,7 +19,9 @@ MS = 10**9
 def link(access, channel, user=0, deadline_ms=None):
     """Of a request that arrives now."""
     deadline = NEVER if deadline_ms is None else deadline_ms * MS
-    return Link(access, channel, SimpleNamespace(user=user, arrival=access.env.now, expected_deadline=lambda: deadline))
+    request = SimpleNamespace(id=user, user=user, group=0, arrival=access.env.now, deadline=deadline)
+    request.expected_deadline = lambda: deadline
+    return Link(access, channel, request)
 
 
 def whole_frame(radio):

@@ -26,7 +26,7 @@ def test_a_stream_gets_what_the_others_leave_or_an_equal_part(streams, duty, sha
     assert fair_share(streams, [duty]) == pytest.approx(share)
 
 
-def among(others, ready_ms, moves=10**15, each=True):
+def among(others, ready_ms, moves=10**15):
     """Tokens of 10 bytes at a byte a ms, among streams that want all they can get: (open, close, slot they move)."""
     env = simpy.Environment()
     access = Access(env, RadioSettings(access="shared", access_delay_s=0, downlink={"time_share": 1}))
@@ -40,8 +40,8 @@ def among(others, ready_ms, moves=10**15, each=True):
     def own():
         (stream := link(access, Scripted([1], moves))).open_stream(10, lambda: 1e6)
         yield env.timeout(ready_ms[-1] * MS)
-        delivery = yield from stream.stream(0, np.array(ready_ms, float) * MS, each)
-        assert env.now <= delivery.last
+        delivery = yield from stream.stream(0, np.array(ready_ms, float) * MS)
+        assert env.now <= delivery.end(0)
         stream.close()
         return delivery
 
@@ -75,9 +75,7 @@ def test_backlogs_among_streams_that_come_go_and_are_handed_over_equal_a_plain_s
     ready_ms = np.cumsum(gaps_ms).tolist()
     delivery = among(others, ready_ms, moves)
     expected = stepped(others, ready_ms, moves)
-    assert delivery.each / MS == pytest.approx(expected, abs=0.02)
-    assert [delivery.first / MS, delivery.last / MS] == pytest.approx([expected[0], expected[-1]], abs=0.02)
-    assert among(others, ready_ms, moves, each=False)[:3] == delivery[:3]
+    assert delivery.times / MS == pytest.approx(expected, abs=0.02)
 
 
 def test_a_crowd_slows_only_the_tokens_that_are_made_while_it_is_there(tmp_path):

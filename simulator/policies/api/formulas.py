@@ -59,6 +59,7 @@ class Formulas:
         self.ready_s = np.maximum(users.upload_s, earliest_s)
         rounds = round_parts(machine, depth) if sharing == "partitioned" else (machine.round(depth),)
         self._costs = [StepCosts.of(each) for each in rounds]
+        self.costs = self._costs[0]  # of whole rounds
         self._drafted, self._token_bytes = depth > 0, machine.kv_bytes(depth > 0)
         self._windowed = any(costs.windowed for costs in self._costs)
         depth = self._costs[0].depth

@@ -33,6 +33,7 @@ class User(Sender):
     cell: int = -1
     uplink_airtime_s: float = 0.0
     downlink_airtime_s: float = 0.0
+    deadline_per_token_s: float = 0.0  # how much later the deadline is for each token more
     sending_s: float = 0.0  # the part of `upload_s` that is on the air, at the cell's present load
 
 

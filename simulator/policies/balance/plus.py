@@ -7,8 +7,9 @@ from simulator.policies.balance.allocator import TENTHS, Grid, split
 from simulator.policies.balance.beam import best_pair
 from simulator.policies.balance.exact import largest_single
 from simulator.policies.balance.pricing import priced_plan
-from simulator.policies.balance.split import settle
+from simulator.policies.balance.split import Split, settle, worth_joining
 from simulator.policies.balance.together import batches_interact, fitted_pair, rest, served
+from simulator.policies.balance.uploads import with_uploads_ending_together
 from simulator.request import Mode
 from simulator.validation import Section
 
@@ -22,12 +23,14 @@ class BalancePlus(Section):
     memory_shares: Grid = TENTHS  # only for BALANCE's own answer, which it starts from
 
     def plan(self, problem: Problem) -> Plan:
-        if not problem.users:
+        if not problem.users or (problem.running and not worth_joining(problem, problem.running)):
             return Plan()
         grid = split(tuple(self.compute_shares), tuple(self.memory_shares))
-        if problem.running or problem.rejected_per_s:
-            return priced_plan(problem, grid)
+        over_time = problem.running or problem.rejected_per_s or any(user.predicted_std for user in problem.users)
+        plan = priced_plan(problem, grid) if over_time else self._largest(problem, grid)
+        return with_uploads_ending_together(problem, plan) if problem.sets_band else plan
 
+    def _largest(self, problem: Problem, grid: Split) -> Plan:
         best, shares = max(grid.choose(problem), largest_single(problem, grid), key=served), grid.between
         interact = batches_interact(problem)
         either_way = np.union1d(shares, rest(shares))  # two batches of one mode can change places

@@ -4,26 +4,30 @@ A batch is worth the requests that it serves, less a price for the time that it 
 leaves, and that could still be served afterwards, adds its chance of that, less the price of its own time.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from simulator.policies.api.formulas import FAR_S, NO_CAPS, READY, Formulas
 from simulator.policies.api.problem import Batch, Plan, Problem
-from simulator.policies.api.totals import Totals
+from simulator.policies.api.totals import ANY_NEIGHBOUR, NO_NEIGHBOUR, Totals
+from simulator.policies.balance.outlook import Outlook
 from simulator.policies.balance.split import Split, spare_shares
-from simulator.policies.balance.together import rest
+from simulator.policies.balance.together import rest, without_heaviest
 from simulator.request import Bools, Floats, Ints
 
 # Fitted on simulated runs, on other seeds than the manual's.
 _PRICE = 0.5  # of a second, as a part of the requests that the server admits in one
 _SCARCE = 0.3  # the part of requests rejected from which the price is paid in full
 _SURVIVOR = 0.6  # the chance that a request that can wait is served later
+_UNSURE_SURVIVOR = 0.2  # the same where lengths are uncertain, and a later batch may well make it late
 _OVERHEAD = 3.0  # the GPU time that it will take then, with padding and its part of the passes, over its own work
 
 _SLOW_UPLOAD = 0.25  # as a part of a batch's time; below it a pair gains nothing, and is not searched for
 _LEVELS = 12  # of the caps on input length and on deadline that are tried
-_FINALISTS = 512  # batches for which those left waiting are counted
+_SAMPLED_FINALISTS = 192  # batches that are tried on samples of the lengths
+_FINALISTS = 512  # and, where lengths are known, those for which the requests left waiting are counted
 
 
 class Candidates(NamedTuple):
@@ -49,8 +53,9 @@ def priced_plan(problem: Problem, grid: Split) -> Plan:
     # With nobody lost, time is free, and only breaks ties.
     price = max(_PRICE * problem.admitted_per_s * min(lost / _SCARCE, 1), 1e-6)
     price /= 2 if problem.sharing == "ideal" else 1  # where a batch holds one slot of two
-    can_wait_s = _can_wait_s(problem)
-    deferred_worth = _SURVIVOR * np.maximum(1 - price * _OVERHEAD * problem.formulas("ad").alone().demand.work_s, 0)
+    can_wait_s, outlook = _can_wait_s(problem), Outlook(problem)
+    survivor = _UNSURE_SURVIVOR if outlook.uncertain else _SURVIVOR
+    deferred_worth = survivor * np.maximum(1 - price * _OVERHEAD * problem.formulas("ad").alone().demand.work_s, 0)
 
     best, most = Plan(), -np.inf
     for mode, shares, _ in grid.slots:
@@ -58,27 +63,43 @@ def priced_plan(problem: Problem, grid: Split) -> Plan:
         found = len(shares) and _candidates(problem.formulas(mode), shares[-1], problem.free_bytes(mode == "sd"))
         if not found:
             continue
-        held_s = free_s = found.totals.finish_s(shares[:, None])  # [share, batch]
-        late = held_s > found.totals.budget_s
-        if running:
-            other_s = running.rest.finish_s(rest(shares))[:, None]
-            held_s, free_s = held_s + other_s, np.minimum(free_s, other_s)
-        held_s = np.where(late, np.inf, held_s)
+        end_s = found.totals.finish_s(shares[:, None], ANY_NEIGHBOUR if running else NO_NEIGHBOUR)  # [share, batch]
+        other_s = running.rest.finish_s(rest(shares))[:, None] + 0 * end_s if running else 0 * end_s
+        held_s = np.where(end_s > found.totals.budget_s, np.inf, end_s + other_s)
         worth = found.sizes - price * held_s.min(axis=0)
 
-        finalists = np.argsort(-worth, kind="stable")[:_FINALISTS]
+        finalists = _spread(found.sizes, worth) if outlook.uncertain else np.argsort(-worth, kind="stable")[:_FINALISTS]
         share, members = held_s[:, finalists].argmin(axis=0), found.members(finalists, len(problem.users))
-        survivors = (can_wait_s > free_s[share, finalists, None]) & ~members
-        worth = worth[finalists] + survivors @ deferred_worth
+        on_time, end_s, other_s = found.sizes[finalists], end_s[share, finalists], other_s[share, finalists]
+        if outlook.uncertain:
+            on_time, end_s = outlook.of(problem.formulas(mode), members, found.totals.ready_s[finalists], end_s)
+        survivors = (can_wait_s > (np.minimum(end_s, other_s) if running else end_s)[:, None]) & ~members
+        worth = on_time - price * (end_s + other_s) + survivors @ deferred_worth
         if worth[top := int(worth.argmax())] > most:
             best, most = Plan([Batch(mode, members[top].nonzero()[0].tolist(), float(shares[share[top]]))]), worth[top]
 
     if _pair_may_pay(problem, best, can_wait_s >= 0) and (pair := grid.plan(problem)).served > best.served:
-        end_s = max(map(problem.finish_s, pair.batches))
+        pair_s = max(map(problem.finish_s, pair.batches))
         left = ~np.any([problem.members(batch) for batch in pair.batches], axis=0)
-        if pair.served - price * end_s + (left & (can_wait_s > end_s)) @ deferred_worth > most:
+        if pair.served - price * pair_s + (left & (can_wait_s > pair_s)) @ deferred_worth > most:
             return pair
-    return best
+    return _beside_running(problem, best) if running and best.batches else best
+
+
+def _spread(sizes: Floats, worth: Floats) -> Ints:
+    """The best few batches of each size, since those that are best by the predictions are too large."""
+    order = np.lexsort((-worth, sizes))
+    rank = np.arange(len(order)) - sizes[order].searchsorted(sizes[order])
+    return order[np.argsort(rank, kind="stable")[:_SAMPLED_FINALISTS]]
+
+
+def _beside_running(problem: Problem, plan: Plan) -> Plan:
+    """Without those members whose transfers would make either batch late."""
+    (batch,) = plan.batches
+    while batch.users and not problem.feasible(batch):
+        members = without_heaviest(problem.formulas(batch.mode), problem.members(batch))
+        batch = replace(batch, users=members.nonzero()[0].tolist())
+    return Plan([batch] if batch.users else [])
 
 
 def _pair_may_pay(problem: Problem, single: Plan, hopeful: Bools) -> bool:

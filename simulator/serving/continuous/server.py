@@ -39,7 +39,7 @@ class ContinuousServer(Server[Sequence]):
     ) -> None:  # fmt: skip
         super().__init__(env, settings, machine, acceptance, log, cost)
         kv, timer = KvCache(self.gpu, settings.prefix_cache), self._timer()
-        asked = not getattr(policy.decide, "admits_all", False)
+        asked = not getattr(policy.decide, "admits_all", False) or settings.admission == "before-upload"
         skips = settings.skip_passes and not cost
         decoding: Decoding = FastForward(timer, kv) if skips else DecodeBatch(timer, kv)
         self._scheduler = Scheduler(settings, kv, decoding, self.acceptance)

@@ -54,6 +54,7 @@ class QueuedRequest(Held):
             downlink_airtime_s=self.downlink_airtime_s,
             upload_bytes=upload_bytes,
             uplink_bits_per_s=bits_per_s,
+            deadline_per_token_s=self.request.deadline_per_token / SECOND,
             sending_s=0.0 if self.uploaded else sending_s,
             waited_s=(now - self.request.arrival) / SECOND,
             **self.client.sender(),

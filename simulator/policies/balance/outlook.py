@@ -1,0 +1,62 @@
+"""What batches can be expected to achieve when their members' lengths are only predicted.
+
+A padded batch releases its outputs when its longest member ends, and the longest of many is far above the mean. So a
+batch that fits its predictions may still make most of its members late. Each is tried on samples of the lengths.
+"""
+
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+
+from simulator.policies.api.formulas import FAR_S, PAD, TOP, Formulas
+from simulator.policies.api.problem import Problem
+from simulator.request import Bools, Floats
+
+_SAMPLES = 12
+
+
+@cache
+def _normal_scores(users: int) -> Floats:
+    """By sample and user. Each user has every quantile once, in an order of its own."""
+    quantiles = [NormalDist().inv_cdf((rank + 0.5) / _SAMPLES) for rank in range(_SAMPLES)]
+    return np.random.default_rng(0).permuted(np.tile(quantiles, (users, 1)), axis=1).T
+
+
+class Outlook:
+    def __init__(self, problem: Problem) -> None:
+        figures = [(user.output_tokens, user.predicted_std, user.deadline_per_token_s) for user in problem.users]
+        tokens, std, per_token_s = np.array(figures, float).T
+        self.uncertain = bool(std.any())
+        # Gamma-distributed, by Wilson and Hilferty's cube of a normal variable.
+        third = np.minimum(std / tokens, 1.5) / 3
+        self._stretch = np.maximum(1 - third**2 + third * _normal_scores(len(tokens)), 0) ** 3  # [sample, user]
+        due_s = np.array([user.deadline_s - user.download_s for user in problem.users])
+        self._due_s = np.minimum(due_s + per_token_s * tokens * (self._stretch - 1), FAR_S)
+
+    def of(self, formulas: Formulas, members: Bools, start_s: Floats, planned_s: Floats) -> tuple[Floats, Floats]:
+        """For each row of `members`, the mean number on time and the mean time at which the batch ends.
+
+        Its passes begin at `start_s`, and would end at `planned_s` if every prediction were right.
+        """
+        costs, size, later = formulas.costs, members.sum(axis=1), formulas.steps - 1
+        pad, top = ((members * formulas.caps[cap]).max(axis=1) for cap in (PAD, TOP))
+        mean_later = np.maximum(members @ later / size, 1)
+        first_s = size * costs.first_s(pad) + costs.first_fixed_s(size * 1.0, pad)
+        work_s = costs.later_s(mean_later, pad + top, top) / mean_later  # of one member's step
+        fixed_s = costs.fixed_by_size(len(later))[(size + 1) // 2]
+        modelled_s = first_s + fixed_s * (members * later).max(axis=1) + work_s * (members @ later)
+        pace = (planned_s - start_s) / modelled_s
+
+        # By batch, sample and user, with the users in the order in which they end.
+        steps = np.maximum(formulas.steps * self._stretch - 1, 0)
+        order = steps.argsort(axis=1)
+        steps, due_s = (np.take_along_axis(each, order, axis=1) for each in (steps, self._due_s))
+        inside = members[:, order]
+        longer = size[:, None, None] - inside.cumsum(axis=2)
+        member_steps = (inside * steps).cumsum(axis=2) + longer * steps  # that all have taken by then
+        ends_s = (pace * fixed_s)[:, None, None] * steps + (pace * work_s)[:, None, None] * member_steps
+        ends_s += (start_s + pace * first_s)[:, None, None]
+        release_s = (np.minimum(ends_s, due_s) * inside).max(axis=2, keepdims=True)  # one past its deadline is stopped
+        on_time = inside & (np.maximum(ends_s, release_s) <= due_s)
+        return on_time.sum(axis=2).mean(axis=1), release_s[:, :, 0].mean(axis=1)
