@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from simulator.policies.api.problem import Batch, Plan, Problem, Running, User
     from simulator.policies.api.sender import ChannelState, Ended
     from simulator.policies.api.view import Decision, Job, View, admits_all
+    from simulator.policies.control import ControlView, Load, Scale, ServerState, Throttle
     from simulator.policies.registry import make_policy
     from simulator.policies.routing import RouteView, ServerView
     from simulator.radio.custom import ChannelView
@@ -56,12 +57,14 @@ __all__ = [
     "CellView",
     "ChannelState",
     "ChannelView",
+    "ControlView",
     "Decision",
     "Device",
     "Ended",
     "ForwardPass",
     "InputError",
     "Job",
+    "Load",
     "LoadedModel",
     "Machine",
     "PassCost",
@@ -70,12 +73,15 @@ __all__ = [
     "Result",
     "RouteView",
     "Running",
+    "Scale",
     "Scenario",
     "Scheme",
+    "ServerState",
     "ServerView",
     "ServingEnv",
     "Simulation",
     "Study",
+    "Throttle",
     "User",
     "View",
     "__version__",
@@ -126,6 +132,7 @@ _HOMES = {
     "policies.api.problem": ("Running", "Batch", "Plan", "Problem", "User"),
     "policies.api.sender": ("ChannelState", "Ended"),
     "policies.api.view": ("admits_all", "Decision", "Job", "View"),
+    "policies.control": ("ControlView", "Load", "Scale", "ServerState", "Throttle"),
     "policies.registry": ("make_policy",),
     "policies.routing": ("RouteView", "ServerView"),
     "radio.custom": ("ChannelView",),

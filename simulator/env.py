@@ -44,7 +44,7 @@ class ServingEnv(Env[Any, Any]):
         if max_depth not in range(MAX_DRAFT_TOKENS + 1):
             raise InputError(f"max_depth: should be a whole number from 0 to {MAX_DRAFT_TOKENS}, not {max_depth!r}.")
         self.scenario, self.step_s = load(scenario), step_s
-        if (servers := len(check(self.scenario, _Agent(self)))) > 1:
+        if (servers := max(len(check(self.scenario, _Agent(self))), self.scenario.server.most_replicas)) > 1:
             raise InputError(f"network: ServingEnv controls one server, and this scenario has {servers}.")
         self.action_space = spaces.MultiDiscrete([len(self.SEATS), len(self.WAITS_S), max_depth + 1])
         self.observation_space = spaces.Box(0, 1, (8,), np.float32)

@@ -13,7 +13,7 @@ class DoesNotFitError(InputError):
 
 
 class PluginError(InputError):
-    """A policy, router, channel, cell scheduler or cost model gave an answer that cannot be carried out."""
+    """A plug-in, such as a policy, a router or a controller, gave an answer that cannot be carried out."""
 
     def __init__(self, role: str, name: str, rule: str) -> None:
         super().__init__(role, name, rule)

@@ -17,14 +17,14 @@ from typing import Any
 from simulator.errors import InputError, suggest
 
 # What a run takes besides its scenario. A study takes the same, and hands them on.
-ROLES = ("policy", "router", "channel", "cell_scheduler", "cost_model", "requests")
+ROLES = ("policy", "router", "channel", "cell_scheduler", "cost_model", "controller", "requests")
 
 CodeRecord = dict[str, dict[str, str]]  # by role, the name and the SHA-256 of each plug-in that is a user's own
 
 
 @dataclass(frozen=True)
 class Plugin:
-    """A policy, router, channel, cell scheduler or cost model. `make` is called once for each place that has one."""
+    """A policy, router, channel, cell scheduler, cost model or controller. `make` is called for each place with one."""
 
     name: str
     make: Callable[[], Any]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import repeat
 from math import nan
 from typing import Any, Literal, NamedTuple, Protocol, get_args
 
@@ -25,8 +26,10 @@ _UNSPENT = (0,) * len(STAGES)
 
 # Why a request was given up: it cannot fit even alone; it could no longer be in time; its policy turned it
 # away; its radio link was dead; a server or backhaul link was down; its client timed out; it found the queue full;
-# its device fell silent between rounds.
-Reason = Literal["", "too_large", "deadline", "policy", "dead_link", "outage", "abandoned", "queue_full", "silent"]
+# its device fell silent between rounds; no replica came to serve its model.
+Reason = Literal[
+    "", "too_large", "deadline", "policy", "dead_link", "outage", "abandoned", "queue_full", "silent", "no_replica"
+]
 REASONS: tuple[Reason, ...] = get_args(Reason)
 
 
@@ -63,6 +66,7 @@ class Request:
     turn: int = 0
     attempt: int = 0
     prefix: Prefix = ()
+    models: tuple[str, ...] = ()  # that may serve it, in order of preference. With none, any may.
     forecast: LengthForecast | None = None  # if its predictions come from history
 
     sent: int = 0  # when its prompt left the radio
@@ -182,6 +186,7 @@ class Requests:
     measured: dict[str, Floats] = field(default_factory=dict)  # a real run's `ttft_s` and `latency_s`
     notes: tuple[str, ...] = ()  # what the user should know about how these came to be
     predicted: bool = True  # False if nothing read predictions, and so none were made
+    models: NDArray[Any] | None = None  # a tuple for each. None where no request names one.
     # None where each request is a session of one turn, with one attempt.
     session: Ints | None = None
     turn: Ints | None = None
@@ -212,7 +217,7 @@ class Requests:
         deadline = min(arrival + ticks(self.deadline_s.item(row)), NEVER)
         rest = [column.item(row) for column in self._asked()]
         fields: list[Any] = [number, arrival, deadline, ticks(self.deadline_per_token_s.item(row)), *rest]
-        fields += number, arrival
+        fields += number, arrival, 0, 0, (), () if self.models is None else self.models[row]
         return Request(*fields)
 
     def __len__(self) -> int:
@@ -227,7 +232,8 @@ class Requests:
             per_token = _shared(self.deadline_per_token_s[rows], ticks)
             rest = (_shared(column[rows]) for column in self._asked())
             ids = list(range(start, start + len(arrivals)))
-            yield from map(Request, ids, arrivals, deadlines, per_token, *rest, ids, arrivals)
+            named: Any = () if self.models is None else (repeat(0), repeat(0), repeat(()), self.models[rows])
+            yield from map(Request, ids, arrivals, deadlines, per_token, *rest, ids, arrivals, *named)
 
     def _asked(self) -> tuple[Floats | Ints, ...]:
         return (

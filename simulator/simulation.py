@@ -13,6 +13,7 @@ from simulator.clock import NEVER, SECOND, ticks
 from simulator.errors import InputError
 from simulator.hardware.machine import Machine
 from simulator.plugins import ROLES, check_record, code_record, joined, unused_copy
+from simulator.policies.control import Action
 from simulator.ranges import add_range
 from simulator.results.records import Ledger
 from simulator.results.result import Result, build_result
@@ -32,6 +33,8 @@ _EVENTS_BETWEEN_REPORTS = 2000
 class Simulation:
     """A run that can be paused. It takes what `run` takes, and refuses bad settings at once."""
 
+    _takes_actions = True
+
     def __init__(
         self,
         scenario: Scenario,
@@ -42,13 +45,16 @@ class Simulation:
         channel: Any = None,
         cell_scheduler: Any = None,
         cost_model: Any = None,
+        controller: Any = None,
         tokens: bool = False,
         progress: Callable[[int, int], None] | None = None,
     ) -> None:
-        plugins = dict(zip(ROLES, (policy, router, channel, cell_scheduler, cost_model, requests), strict=True))
-        system = self._system = _system(scenario, plugins)
+        given = policy, router, channel, cell_scheduler, cost_model, controller, requests
+        plugins = dict(zip(ROLES, given, strict=True))
+        system = self._system = _system(scenario, plugins, self._takes_actions)
         prefixes = any(server.settings.prefix_cache and server.log.streams for server in system.servers)
         demand = workload_columns(system.scenario, requests, prefixes)
+        system.check_models((demand.columns or {}).get("model", ()))
         self._code, roles = code_record(plugins), [role for role in ROLES if plugins[role] is not None]
         demand.notes.extend(check_record(scenario.plugins or {}, roles, self._code))
         self._source = build_source(demand.scenario, demand.columns, demand.notes, prefixes)
@@ -73,7 +79,13 @@ class Simulation:
     @property
     def loads(self) -> dict[str, int]:
         """By server, the requests that are waiting or running there."""
-        return {server.log.name: server.load for server in self._system.servers}
+        return {name: sum(each.server.load for each in pool.running) for name, pool in self._system.fleet.pools.items()}
+
+    def apply(self, action: Action) -> None:
+        """Takes a controller's action, a `Scale`, a `Load` or a `Throttle`, at the time of the pause."""
+        if self.done:
+            raise InputError(f"The run is over, so {action!r:.200} can change nothing. Pause it with run(until_s=...).")
+        self._system.apply(action)
 
     def run(self, until_s: float | None = None) -> None:
         """Goes on until every request has an outcome, or through all that happens up to and at `until_s`."""
@@ -113,6 +125,12 @@ class Simulation:
         return result
 
 
+class _Unpaused(Simulation):
+    """Only a controller can change its servers, so without one a lone server needs no dispatcher."""
+
+    _takes_actions = False
+
+
 def run(
     scenario: Scenario,
     policy: Any = None,
@@ -122,6 +140,7 @@ def run(
     channel: Any = None,
     cell_scheduler: Any = None,
     cost_model: Any = None,
+    controller: Any = None,
     tokens: bool = False,
     progress: Callable[[int, int], None] | None = None,
     with_range: bool = False,
@@ -129,14 +148,15 @@ def run(
     """Runs a scenario until every request has an outcome. Writes no file.
 
     `policy` and `router` stand in for the scenario's: each a name, `file.py:Name`, `module:Name`, a class, a factory
-    or an object. So do `channel`, `cell_scheduler` and `cost_model`, for the radio's rates, `radio.scheduler` and the
-    GPU's pass times. `requests` stands in for its arrivals or trace. With `tokens`, the result has every token's times.
+    or an object. So do `controller`, and `channel`, `cell_scheduler` and `cost_model`, for the radio's rates,
+    `radio.scheduler` and the GPU's pass times. `requests` stands in for its arrivals or trace.
+    With `tokens`, the result has every token's times.
     `progress` is called now and then with the requests ended, and their total as far as is known.
     `with_range` adds two runs, with slower and with faster passes, for the summary's `on_time_range`.
     """
-    plugins = dict(zip(ROLES, (policy, router, channel, cell_scheduler, cost_model, requests), strict=True))
+    plugins = dict(zip(ROLES, (policy, router, channel, cell_scheduler, cost_model, controller, requests), strict=True))
     unused = unused_copy(plugins) if with_range else {}
-    simulation = Simulation(scenario, **plugins, tokens=tokens, progress=progress)
+    simulation = _Unpaused(scenario, **plugins, tokens=tokens, progress=progress)
     simulation.run()
     result = simulation.result()
     if with_range:
@@ -145,9 +165,9 @@ def run(
 
 
 def check(scenario: Scenario, policy: Any = None, **plugins: Any) -> list[Machine]:
-    """Raises what `run` would for anything but the workload, without running. Returns each server's machine."""
+    """Raises what `run` would for anything but the workload, without running. Returns each replica's machine."""
     return [server.machine for server in _system(scenario, {"policy": policy, **plugins}).servers]
 
 
-def _system(scenario: Scenario, plugins: dict[str, Any]) -> System:
-    return System(scenario, *map(joined(plugins).get, ROLES[:-1]))
+def _system(scenario: Scenario, plugins: dict[str, Any], takes_actions: bool = False) -> System:
+    return System(scenario, *map(joined(plugins).get, ROLES[:-1]), takes_actions=takes_actions)

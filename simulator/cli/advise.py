@@ -26,6 +26,7 @@ def advise(
     channel: common.ChannelOption = None,
     cell_scheduler: common.CellSchedulerOption = None,
     cost_model: common.CostModelOption = None,
+    controller: common.ControllerOption = None,
     jobs: studying.JobsOption = None,
     scheduler: studying.SchedulerOption = None,
     out: common.OutOption = None,
@@ -42,5 +43,6 @@ def advise(
             loaded, policy, seeds=seeds, least_gain=least_gain, router=router, jobs=jobs, scheduler=scheduler,
             out=out, report=not no_report, progress=progress,
             channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
+            controller=controller,
         )  # fmt: skip
     studying.finish(advice, advice.summary if as_json else None, out)

@@ -30,6 +30,7 @@ def capacity(
     channel: common.ChannelOption = None,
     cell_scheduler: common.CellSchedulerOption = None,
     cost_model: common.CostModelOption = None,
+    controller: common.ControllerOption = None,
     routers: studying.RoutersOption = None,
     jobs: studying.JobsOption = None,
     scheduler: studying.SchedulerOption = None,
@@ -51,5 +52,6 @@ def capacity(
             recovery=not no_recovery, recover_within_s=recover_within,
             with_range=common.wants_range(with_range, loaded, as_json or no_report or bool(cost_model)),
             channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
+            controller=controller,
         )  # fmt: skip
     studying.finish(found, found.summary if as_json else None, out)

@@ -74,6 +74,10 @@ RangeOption = Annotated[
         "It is on unless the pass times are your own, or --json or --no-report is given.",
     ),
 ]
+ControllerOption = Annotated[
+    str | None,
+    typer.Option("--controller", metavar="NAME", help="none, autoscale, or your own: file.py:Name or module:Name."),
+]
 OutOption = Annotated[Path | None, typer.Option("--out", metavar="DIR", help="Write the result files here.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else.")]
 

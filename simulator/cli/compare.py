@@ -15,6 +15,7 @@ def compare(
     channel: common.ChannelOption = None,
     cell_scheduler: common.CellSchedulerOption = None,
     cost_model: common.CostModelOption = None,
+    controller: common.ControllerOption = None,
     routers: studying.RoutersOption = None,
     across: studying.AcrossOption = None,
     metric: studying.MetricOption = None,
@@ -36,6 +37,7 @@ def compare(
             out=out, keep_requests=keep_requests, report=not no_report, progress=progress,
             routers=studying.parse_names(routers, "--routers"), across=across,
             channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
+            controller=controller,
         )  # fmt: skip
     data = study.summary if as_json else None
     studying.finish(study, data["points"][0]["policies"] if data and not data["vary"] else data, out)

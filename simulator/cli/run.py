@@ -22,6 +22,7 @@ def run(
     channel: common.ChannelOption = None,
     cell_scheduler: common.CellSchedulerOption = None,
     cost_model: common.CostModelOption = None,
+    controller: common.ControllerOption = None,
     seed: common.SeedOption = None,
     settings: common.SetOption = None,
     out: common.OutOption = None,
@@ -50,6 +51,7 @@ def run(
     run = partial(
         simulation.run, policy=policy, router=router, channel=channel, cell_scheduler=cell_scheduler,
         cost_model=cost_model,
+                controller=controller,
     )  # fmt: skip
     with locked(out):
         with common.progress_bar("Requests") as progress:

@@ -16,6 +16,7 @@ def sweep(
     channel: common.ChannelOption = None,
     cell_scheduler: common.CellSchedulerOption = None,
     cost_model: common.CostModelOption = None,
+    controller: common.ControllerOption = None,
     routers: studying.RoutersOption = None,
     across: studying.AcrossOption = None,
     metric: studying.MetricOption = None,
@@ -38,5 +39,6 @@ def sweep(
             out=out, keep_requests=keep_requests, report=not no_report, progress=progress,
             routers=studying.parse_names(routers, "--routers"), across=across,
             channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
+            controller=controller,
         )  # fmt: skip
     studying.finish(study, study.summary if as_json else None, out)

@@ -59,7 +59,7 @@ class Journey:
         try:
             announces = world.streams and not world.uploads_first
             reason = yield from legs.signal("uplink") if announces else legs.radio("uplink", size_bytes)
-            reason = reason or legs.choose_server()
+            reason = reason or (yield from legs.choose_server())
             reason = reason or (yield from legs.backhaul("uplink", size_bytes))
         except simpy.Interrupt:
             reason = "abandoned"
@@ -210,7 +210,7 @@ class Journey:
             listener.hear(answered=not reason, worth_retrying=reason not in _FINAL)
 
     def _report(self, service: Service, outcome: Outcome, reason: Reason, first: int | None, now: int) -> None:
-        """Tells the router, and the policy of the server that it was sent to."""
+        """Tells the router, the controller, and the policy of the server that it was sent to."""
         world, request = self._world, self.request
         server = world.servers[self._route.server] if self._route.server >= 0 else None
         ended = Ended(
@@ -220,5 +220,5 @@ class Journey:
         )  # fmt: skip
         if server and server.ended is not None:
             server.ended.append(ended)
-        if world.tell_router:
-            world.tell_router(ended)
+        for tell in world.listeners:
+            tell(ended)

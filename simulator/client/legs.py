@@ -87,12 +87,12 @@ class Legs:
                 return "dead_link"
         return ""
 
-    def choose_server(self) -> Reason:
-        world, request = self._world, self.request
-        if world.dispatcher:
-            name = world.classes[request.group]["class_name"]
-            server = world.dispatcher.choose(request, name, self._cell(), self._now, self.upload_bytes)
-            if server is None:
+    def choose_server(self) -> Step:
+        if dispatcher := self._world.dispatcher:
+            if reason := (yield from dispatcher.wait(self.request, self._cell)):
+                self.route.server = -1
+                return reason
+            if (server := dispatcher.choose(self.request, self._cell(), self.upload_bytes)) is None:
                 return "outage"
             self.route.server, self._routed = server, True
         return ""
@@ -111,11 +111,10 @@ class Legs:
             self.link.open_stream(self.reply_bytes(1), self._alone_tokens_per_s)
 
     def leave(self, service: Service, reason: Reason) -> None:
-        """Its server has let it go, and the router's forecast is told."""
+        """Its server has let it go, and the dispatcher is told."""
         if self._routed and self._world.dispatcher:
             self._routed = False
-            forecast = self._world.dispatcher.forecasts[self.route.server]
-            forecast.remove(service, self._now, not reason, missed=reason in ("deadline", "policy", "abandoned"))
+            self._world.dispatcher.release(self.route.server, service, reason)
 
     def whole(self, size_bytes: float) -> Step:
         """One message, from the server to the device."""

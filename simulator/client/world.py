@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 import simpy
 
+from simulator.fleet.dispatch import Dispatcher
 from simulator.network.access import Access
 from simulator.network.backhaul import Backhaul
-from simulator.network.dispatch import Dispatcher
 from simulator.policies.api.sender import Ended
 from simulator.radio.population import Population
 from simulator.results.records import Ledger
@@ -28,7 +28,7 @@ class World:
     """A part that the run does without is None."""
 
     env: simpy.Environment
-    servers: Sequence[Server[Any]]
+    servers: Sequence[Server[Any]]  # one for each replica, so it may grow
     access: Access
     population: Population | None
     backhaul: Backhaul | None
@@ -36,8 +36,8 @@ class World:
     ledger: Ledger
     cell_names: Sequence[str]
     classes: Sequence[dict[str, Any]]  # by a request's `group`, what a `Sender` has of its class
-    tell_router: Callable[[Ended], object] | None
-    reports: bool  # the router or some policy is told how requests end
+    listeners: Sequence[Callable[[Ended], object]]  # the router and the controller, if they ask
+    reports: bool  # those or some policy are told how requests end
     history: History | None
     output_cv: float  # of predictions made from the truth
     drafting: Drafting

@@ -45,11 +45,13 @@ class Backhaul:
                 spans.append((*span, bit))
         down = {time: sum(set(bits)) for time, bits in in_force(spans)}
         self._changes, self._down = list(down), list(down.values())
+        self.sites = list(range(len(layout.sites)))  # where each server stands. A replica that starts is added.
         self._routes = cache(self._make_routes)
         self._path = lru_cache(_PATHS_KEPT)(lambda cell, server, down: self._routes(server).find(cell, down))
 
     def path(self, cell: int, server: int, time: int) -> Path | None:
-        return self._path(self._layout.cell_nodes[cell], server, self._down[bisect_right(self._changes, time) - 1])
+        down = self._down[bisect_right(self._changes, time) - 1]
+        return self._path(self._layout.cell_nodes[cell], self.sites[server], down)
 
     def state(self, time: int) -> int:
         """A number that stays the same for as long as no link goes down or comes back."""

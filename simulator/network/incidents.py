@@ -1,6 +1,6 @@
 """Throttles servers, and takes them down and up again, at the times that the scenario's events say."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from math import prod
 from typing import Protocol, TypeVar
@@ -38,7 +38,7 @@ def in_force(spans: Sequence[tuple[int, int, T]]) -> Iterator[tuple[int, list[T]
 class Incidents:
     """Events may overlap: a server is down while any outage lasts, and its throttles multiply."""
 
-    def __init__(self, events: Sequence[Event], servers: dict[str, Target]) -> None:
+    def __init__(self, events: Sequence[Event], servers: Mapping[str, Target]) -> None:
         self._servers = servers
         self._factors = dict.fromkeys(servers, 1.0)
         self._events: list[tuple[int, int, Outage | Throttle]] = []

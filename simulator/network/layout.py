@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from simulator.errors import InputError
-from simulator.network.topology import Topology, hint, listed, load_topology
+from simulator.network.topology import Topology, hint, listed, load_topology, named_topology
 from simulator.request import Floats
 from simulator.scenario.network import MAX_SERVERS, NetworkSettings, Site
 from simulator.scenario.workload import label_key
@@ -21,7 +21,7 @@ _LONE_CELL, _LONE_SERVER = "cell", "edge"
 
 @dataclass(frozen=True)
 class Layout:
-    """Without a topology there is one cell, and every server stands at it."""
+    """Without a topology or named nodes there is one cell, and every server stands at it."""
 
     topology: Topology | None
     cell_nodes: list[int]
@@ -75,12 +75,10 @@ def lay_out(settings: NetworkSettings) -> Layout:
 
 
 def _place(settings: NetworkSettings) -> Layout:
-    if settings.topology is None:
-        if settings.cells or any(site.node is not None for site in settings.servers):
-            raise InputError("network.topology: cells and servers can stand at nodes only of a topology. Name one.")
+    if settings.topology is None and not settings.named_nodes:
         sites = _padded(settings.servers, settings.server_count or 1)
         return Layout(None, [0], sites, [0] * len(sites), _server_names(sites, [_LONE_SERVER] * len(sites)))
-    topology = load_topology(settings.topology, settings)
+    topology = named_topology(settings) if settings.topology is None else load_topology(settings.topology, settings)
     cells = _cells(topology, settings)
     sites = settings.servers or [Site(node=topology.names[node]) for node in _of_kind(topology, "server")]
     if len(sites) > (most := settings.server_count or MAX_SERVERS):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from heapq import heappop, heappush
 from itertools import count
-from math import asin, inf, isnan
+from math import asin, inf, isnan, nan
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from simulator.errors import InputError, suggest
 from simulator.network.formats import FileLink, FileNode, node_name, read_network
 from simulator.network.hexagonal import HEXAGONAL, hexagonal
 from simulator.request import Floats, Ints
-from simulator.scenario.network import NetworkSettings
+from simulator.scenario.network import MAX_SERVERS, NetworkSettings
 from simulator.tables.mapping import EARTH_M, points_in_space
 
 _FIBRE_M_PER_S = 2e8
@@ -136,6 +136,24 @@ def load_topology(name: str, settings: NetworkSettings) -> Topology:
     graph.add_edges_from((a, b) for a, b in pairs if a != b)
     unplaced = _place_the_rest(topology)
     _describe_links(topology, zip(pairs, links, strict=True), unplaced, settings)
+    return topology
+
+
+def named_topology(settings: NetworkSettings) -> Topology:
+    """The nodes that the scenario names, each linked to every other. Nothing says where they are."""
+    import networkx as nx
+
+    names, cells = list(dict.fromkeys(map(node_name, settings.named_nodes))), set(map(node_name, settings.named_cells))
+    if len(names) > MAX_SERVERS:
+        raise InputError(f"network.topology: without one, at most {MAX_SERVERS} nodes may be named. Give a file.")
+    nodes = [FileNode(name, None, "cell" if name in cells else "router", nan, nan, False) for name in names]
+    graph, link = nx.complete_graph(len(nodes)), settings.link_delay_s
+    for _, _, data in graph.edges(data=True):
+        data.update(delay_s=link, capacity_bits_per_s=settings.link_capacity_bits_per_s)
+    points_m = np.outer(np.arange(len(nodes)), [0, 0, _APART_M]).astype(float)
+    topology = Topology("network.servers", nodes, names, points_m, False, graph)
+    if len(nodes) > 1:
+        topology.note(f"with no topology, every two of its nodes are network.link_delay_s ({link:g} s) apart.")
     return topology
 
 

@@ -7,17 +7,40 @@ from math import inf
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from simulator.errors import InputError, suggest
 from simulator.plugins import find_plugin, is_reference
+from simulator.request import Floats
+
+_MOST_OF_A_LIMIT = 0.8  # the rest is for the forecast's error and the downlink
 
 
 class ServerView(NamedTuple):
-    """A server that is up, and that the request's cell can reach."""
+    """A replica that serves one of the request's models, and that the request's cell can reach."""
 
-    name: str
+    name: str  # its server's, which all the replicas there share
     delay_s: float  # from the cell, one way
     load: int  # the requests that were sent to it and are not done
     cloud: bool
+    model: str = ""
+    replica: int = 0  # its number there
+    preference: int = 0  # the place of its model among those that the request names
+
+
+class Outlook(NamedTuple):
+    """What is expected of a request at each of `RouteView.servers`, in their order."""
+
+    total_s: Floats
+    prefill_s: Floats
+    limit_share: Floats
+    cached_tokens: Floats  # that these rest on. No server has more, and `RouteView.cached_tokens` corrects one.
+    preference: Floats
+    cloud: Floats
+
+
+def _unknown() -> Outlook:
+    raise InputError("This RouteView was not made by a run, so it has no outlook.")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -31,11 +54,14 @@ class RouteView:
     input_tokens: int
     output_tokens: int  # as predicted
     left_s: float  # until its deadline; infinite if it has none
-    servers: tuple[ServerView, ...]  # nearest first, and never empty
+    servers: tuple[ServerView, ...]  # by preference of model, then nearest first; never empty
     expected_s: Callable[[ServerView], float]  # from now until that server's answer would be back at the cell
     id: int = 0
     cached_tokens: Callable[[ServerView], int] = lambda server: 0  # how much of the prompt it has in its prefix cache
     prefill_s: Callable[[ServerView], float] = lambda server: 0.0  # its work on the rest
+    # The most that it should use there of any limit: deadline, first token, pace or gap. Over 1 is a miss.
+    limit_share: Callable[[ServerView], float] = lambda server: 0.0
+    outlook: Callable[[], Outlook] = _unknown  # the same for all servers at once
 
 
 class Router(Protocol):
@@ -53,7 +79,7 @@ class Nearest:
     uses_forecast = False
 
     def route(self, view: RouteView) -> ServerView:
-        return min(view.servers, key=attrgetter("delay_s", "load"))
+        return min(view.servers, key=attrgetter("preference", "delay_s", "load"))
 
 
 class RoundRobin:
@@ -63,11 +89,11 @@ class RoundRobin:
 
     def __init__(self) -> None:
         self._turns = count()
-        self._last: dict[str, int] = {}
+        self._last: dict[tuple[str, int], int] = {}
 
     def route(self, view: RouteView) -> ServerView:
-        chosen = min(view.servers, key=lambda server: self._last.get(server.name, -1))
-        self._last[chosen.name] = next(self._turns)
+        chosen = min(view.servers, key=lambda each: (each.preference, self._last.get((each.name, each.replica), -1)))
+        self._last[chosen.name, chosen.replica] = next(self._turns)
         return chosen
 
 
@@ -77,37 +103,47 @@ class LeastLoaded:
     uses_forecast = False
 
     def route(self, view: RouteView) -> ServerView:
-        return min(view.servers, key=attrgetter("load"))
+        return min(view.servers, key=attrgetter("preference", "load"))
 
 
 class DeadlineAware:
-    """The edge server that should answer soonest, or the cloud if that one would be late and the cloud sooner."""
+    """Of the servers that should keep every limit, the soonest: of the preferred model, and at the edge if it can be.
 
-    _MARGIN = 0.2  # of the time left, for the forecast's error and the downlink
-
-    def route(self, view: RouteView) -> ServerView:
-        times_s = {server: view.expected_s(server) for server in view.servers}
-        edge = min((server for server in times_s if not server.cloud), key=times_s.__getitem__, default=None)
-        if edge and times_s[edge] < inf and times_s[edge] <= view.left_s * (1 - self._MARGIN):
-            return edge
-        return min(times_s, key=times_s.__getitem__)
-
-
-class CacheAware:
-    """The server where the request costs least time in all: its own, and what its prefill adds for those there.
-
-    `expected_s` takes the whole prompt to be prefilled. Every request that a server holds waits through a prefill,
-    so each second of it that a hit saves counts once for each of them too.
+    If none should, the one that comes nearest to it.
     """
 
     def route(self, view: RouteView) -> ServerView:
-        def cost_s(server: ServerView) -> float:
-            prefill_s, missing = view.prefill_s(server), view.input_tokens - view.cached_tokens(server)
-            saved_s = prefill_s * (view.input_tokens / missing - 1)
-            expected_s = view.expected_s(server)
-            return max(expected_s - saved_s, expected_s * missing / view.input_tokens) + server.load * prefill_s
+        def ranked(outlook: Outlook) -> tuple[Floats, Floats]:
+            keeps = outlook.limit_share <= _MOST_OF_A_LIMIT
+            tiers = np.where(keeps, 2 * outlook.preference + outlook.cloud, inf)
+            return tiers, np.where(keeps, outlook.total_s, outlook.limit_share)
 
-        return min(view.servers, key=cost_s)
+        return _best(view, ranked)
+
+
+class CacheAware:
+    """Of the servers that should keep every limit, or else of all, the one where the request costs least time.
+
+    That is its own time, and what its prefill adds for each request that the server holds.
+    """
+
+    def route(self, view: RouteView) -> ServerView:
+        loads = np.array([server.load for server in view.servers])
+
+        def ranked(outlook: Outlook) -> tuple[Floats, Floats]:
+            tiers = np.where(outlook.limit_share <= _MOST_OF_A_LIMIT, outlook.preference, inf)
+            return tiers, outlook.total_s + loads * outlook.prefill_s
+
+        return _best(view, ranked)
+
+
+def _best(view: RouteView, ranked: Callable[[Outlook], tuple[Floats, Floats]]) -> ServerView:
+    """The least cost in the lowest tier. Only the winner's cache is checked, since a rival's can only disappoint."""
+    while True:
+        tiers, costs = ranked(outlook := view.outlook())
+        best = int(np.where(tiers == tiers.min(), costs, inf).argmin())
+        if view.cached_tokens(view.servers[best]) == outlook.cached_tokens[best]:
+            return view.servers[best]
 
 
 ROUTERS: dict[str, Callable[[], Router]] = {

@@ -10,7 +10,7 @@ from typing import Any
 CAUSE_COLOURS = {
     "infeasible": "#999933", "radio": "#88CCEE", "network": "#44AA99", "compute": "#CC6677", "memory": "#332288",
     "epoch": "#DDCC77", "batch_mates": "#117733", "prediction": "#AA4499", "outage": "#882255", "drafting": "#EE7733",
-    "no_streaming": "#BBBBBB",
+    "no_streaming": "#BBBBBB", "cold_start": "#0077BB",
 }  # fmt: skip
 STAGE_COLOURS = {
     "uplink": "#56B4E9", "backhaul": "#009E73", "queue": "#BBBBBB", "prefill": "#E69F00", "decode": "#D55E00",
@@ -23,7 +23,7 @@ _HATCHES = {
     "infeasible": "++", "radio": "...", "network": "\\\\\\", "memory": "xxx", "epoch": "|||", "batch_mates": "---",
     "prediction": "oo", "outage": "///", "uplink": "...", "backhaul": "\\\\\\", "prefill": "///", "preempted": "xxx",
     "hold": "|||", "downlink": "---", "sd": "///", "drafting": "ooo", "round radio": "+++", "round backhaul": "***",
-    "round wait": "//", "no_streaming": "**", "queue for uploads": "xx",
+    "round wait": "//", "no_streaming": "**", "queue for uploads": "xx", "cold_start": "xx",
 }  # fmt: skip
 _PALE = ("radio", "epoch", "uplink", "hold", "round radio", "queue for uploads")
 INK, FAINT = "#333333", "#CCCCCC"

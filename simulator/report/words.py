@@ -27,6 +27,10 @@ CAUSE_WORDS = {
         "a static batch, which does not stream its first token before its last",
         "a continuous policy, such as --policy fcfs-ad",
     ),
+    "cold_start": (
+        "waiting for a replica to boot, or for a model to load",
+        "more server.replicas at the start, a lower control.target_load, or a shorter server.boot_s",
+    ),
 }
 RADIO_WORDS = {
     "crowding": "a crowded cell",

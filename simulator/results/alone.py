@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simulator.hardware.alone import padded_alone_s, streamed_alone_s
-from simulator.request import Floats, Ints
+from simulator.request import Bools, Floats, Ints, Requests
 from simulator.results.records import ServerLog
 
 
@@ -23,17 +23,35 @@ class Alone(NamedTuple):
         return self.prefill_s + self.decode_s
 
 
+def own_models(
+    servers: Sequence[ServerLog], requests: Requests, records: dict[str, Floats], rows: Ints
+) -> dict[str, Bools] | None:
+    """By model, which of these requests it is the yardstick for: the one that served it, if it named any."""
+    if requests.models is None:
+        return None
+    served = [servers[place].model if place >= 0 else "" for place in records["server"][rows].astype(int).tolist()]
+    own = [(model,) if model and named else named for model, named in zip(served, requests.models[rows], strict=True)]
+    return {
+        model: np.array([not named or model in named for named in own], bool)
+        for model in {server.model for server in servers}
+    }
+
+
 def served_alone(
-    servers: Sequence[ServerLog], prompt: Ints, cached: Ints, output: Ints | Floats, acceptance: Floats
-) -> Alone:
-    """Under SD the times are those expected from `acceptance`."""
+    servers: Sequence[ServerLog], prompt: Ints, cached: Ints, output: Ints | Floats, acceptance: Floats,
+    counts: dict[str, Bools] | None = None,
+) -> Alone:  # fmt: skip
+    """Under SD the times are those expected from `acceptance`. `counts` has, by model, the requests it may serve."""
     best = Alone(*np.full((4, len(prompt)), np.inf))
     amounts = [amount.astype(float) for amount in (prompt, cached, output, acceptance)]
     kinds = {
-        (log.machine, log.streams, log.settings.draft_tokens, log.settings.max_batch_tokens): log for log in servers
+        (log.model, log.machine, log.streams, log.settings.draft_tokens, log.settings.max_batch_tokens): log
+        for log in servers
     }
     for server in kinds.values():
         for prefill_s, decode_s in _in_each_mode(server, *amounts):
+            if counts:
+                prefill_s, decode_s = np.where(counts[server.model], (prefill_s, decode_s), np.inf)
             quicker = prefill_s + decode_s < best.total_s
             first_s = prefill_s if server.streams else prefill_s + decode_s
             later_s = decode_s / np.maximum(output - 1, 1) if server.streams else 0

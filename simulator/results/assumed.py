@@ -41,9 +41,18 @@ def assumed(scenario: Scenario, requests: Requests, servers: Sequence[ServerLog]
         "limits": _limits(scenario),
         "radio": scenario.radio.model,
         "cell": _cell(scenario),
-        "routing": len(servers) > 1 and f"{scenario.network.routing}, over {len(servers)} servers",
+        "routing": len(servers) > 1 and f"{scenario.network.routing}, over {_fleet(servers)}",
+        "controller": (control := scenario.control).controller != "none"
+        and f"{control.controller}, asked every {control.period_s:g} s",
+        "boot": _each(f"{one.settings.boot_s:g} s for a replica" for one in servers if one.ready > one.started),
     }
     return {name: line for name, line in lines.items() if line} | {"seed": scenario.seed}
+
+
+def _fleet(servers: Sequence[ServerLog]) -> str:
+    names, replicas = {server.name for server in servers}, {(server.name, server.replica) for server in servers}
+    text = f"{len(names)} server{'s' * (len(names) > 1)}"
+    return text if len(names) == len(replicas) else f"up to {len(replicas)} replicas of {text}"
 
 
 def _each(values: Iterable[str]) -> str:

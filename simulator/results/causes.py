@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from simulator.request import REASONS, Bools, Floats, Ints, Requests
-from simulator.results.alone import served_alone
+from simulator.results.alone import own_models, served_alone
 from simulator.results.batches import Occupancy
+from simulator.results.cold_start import met_a_boot
 from simulator.results.drafting import ROUND_PARTS
 from simulator.results.limits import DEADLINE, ITL, LATE, TPOT, TTFT, Limits
 from simulator.results.load import Load
@@ -17,10 +18,10 @@ from simulator.results.records import ServerLog
 from simulator.scenario.schema import Scenario
 
 # Those to which time is charged. The first wins a tie.
-CHARGED = ("compute", "radio", "network", "memory", "epoch", "batch_mates", "prediction", "drafting")
+CHARGED = ("compute", "radio", "network", "memory", "epoch", "batch_mates", "prediction", "drafting", "cold_start")
 CAUSES = (
     "infeasible", "radio", "network", "compute", "memory", "epoch", "batch_mates", "prediction", "outage", "drafting",
-    "no_streaming",
+    "no_streaming", "cold_start",
 )  # fmt: skip
 _AWAY = ("radio", "network", "drafting")
 _AT_ONCE = 2**15  # misses, so that the working arrays stay small
@@ -71,9 +72,12 @@ class _Misses:
         self._delay_s = np.array([server.settings.decision_delay_s for server in servers])[place]
         self._epoch_s = np.array([server.settings.epoch_s for server in servers])[place]
 
-        alone = served_alone(
-            servers, self._prompt, requests.cached_tokens[rows], self._output, requests.acceptance[rows]
-        )
+        self._cold_s = seen.get("cold_wait_s", np.zeros(len(rows)))
+        self._cold = (self._cold_s > 0) | met_a_boot(servers, place, requests.arrival_s[rows])
+        seen["queue_s"] = np.maximum(seen["queue_s"] - self._cold_s, 0)
+
+        shape = self._prompt, requests.cached_tokens[rows], self._output, requests.acceptance[rows]
+        alone = served_alone(servers, *shape, own_models(servers, requests, records, rows))
         self.fits = np.isfinite(alone.total_s)
         self._prefill_s, self._decode_s = np.where(self.fits, (alone.prefill_s, alone.decode_s), 0)
         self._alone_s = self._prefill_s + self._decode_s
@@ -97,6 +101,7 @@ class _Misses:
         settled = {
             "outage": self._because("outage"),
             "radio": self._because("dead_link"),
+            "cold_start": self._because("no_replica"),
             "no_streaming": self._held_back(),
             "infeasible": ~self.fits | (self.yardstick_s > self._allowed_s),
             "memory": self._because("too_large") | (self._because("queue_full") & (self._seen["short_of_memory"] > 0)),
@@ -135,10 +140,13 @@ class _Misses:
         lost_s |= {"compute": slowed_s, "batch_mates": before * (padding_s + seen["hold_s"])}
         lost_s["prediction"] = np.where(self._outran_plan, self._outrun_s, lost_s["prediction"])
         gapped, gaps_s = seen["missed"] == ITL, self._gaps_s(decoding_s)
-        return {
+        lost_s = {
             cause: np.where(gapped, gaps_s.get(cause, 0.0), lost_s.get(cause, 0) + waits_s.get(cause, 0))
             for cause in CHARGED
         }
+        # What a crowded replica cost it while another was booting, that one would have saved.
+        lost_s["cold_start"] = before * self._cold_s + self._cold * (lost_s["compute"] + lost_s["memory"])
+        return lost_s | {cause: lost_s[cause] * ~self._cold for cause in ("compute", "memory")}
 
     def _decoding_s(self, own_s: Floats) -> dict[str, Floats]:
         """Splits the decoding beyond its `own_s` alone. It is all the GPU's, unless its device drafted."""
@@ -204,7 +212,7 @@ class _Misses:
         seen = self._seen
         spent_s = before * seen["uplink_s"] + seen["downlink_s"]
         # Of a stream, the first token's own way down is what is left of its TTFT.
-        first_s = seen["ttft_s"] - seen["backhaul_s"] - seen["queue_s"] - seen["prefill_s"]
+        first_s = seen["ttft_s"] - seen["backhaul_s"] - self._cold_s - seen["queue_s"] - seen["prefill_s"]
         spent_s = np.where((seen["missed"] == TTFT) & self._streams, np.maximum(first_s, 0), spent_s)
         # A stream's estimate is of its way down, which costs only what it adds to the decoding.
         streamed_s = seen["uplink_s"] + seen["link_estimate_s"] - self._decode_s

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simulator.clock import SECOND
 from simulator.request import OUTCOMES, REASONS, STAGES, Floats, Ints, Requests
@@ -28,12 +29,13 @@ def requests_table(
     requests: Requests, records: dict[str, Floats], servers: Sequence[ServerLog], cells: tuple[str, ...]
 ) -> Table:
     started, ids, zeros = records["batch"] >= 0, np.arange(len(requests)), np.zeros(len(requests), np.int64)
+    place = records["server"].astype(np.int16)  # of its replica, or -1
     user, user_names = requests.user_labels()
     columns = {
         "id": ids,
         "class": requests.group,
         "user": user,
-        "server": records["server"].astype(np.int16),
+        "server": _codes([server.name for server in servers])[place],
         "arrival_s": requests.arrival_s,
         "input_tokens": requests.input_tokens,
         "output_tokens": requests.output_tokens,
@@ -64,8 +66,11 @@ def requests_table(
         "longest_gap_s": records["longest_gap_s"],
         "radio_cause": records["radio_cause"],
         "received_s": records["received_s"],
+        "replica": np.array([*(server.replica for server in servers), np.nan])[place],
+        "model": _codes([server.model for server in servers])[place],
     }
     labels = LABELS | {"class": requests.class_names, "server": _names(servers), "cell": cells}
+    labels["model"] = tuple(dict.fromkeys(server.model for server in servers))
     if "rounds" in records:
         columns |= {name: records[name] for name in (*ROUND_COLUMNS, "lost_drafting_s")}
         columns["mode"][~np.isnan(records["rounds"])] = len(LABELS["mode"])
@@ -78,10 +83,11 @@ def epochs_table(servers: Sequence[ServerLog]) -> Table:
     time_s = np.concatenate([history["time_s"] for history in histories])
     server = np.arange(len(servers), dtype=np.int16).repeat([len(history["time_s"]) for history in histories])
     order = np.argsort(time_s, kind="stable")
-    columns: dict[str, Any] = {"time_s": time_s[order], "server": server[order]}
+    columns: dict[str, Any] = {"time_s": time_s[order], "server": _codes([log.name for log in servers])[server[order]]}
     for name in EPOCH_COLUMNS[1:]:
         values = np.concatenate([history[name] for history in histories])[order]
         columns[name] = values if name.endswith("_share") else values.astype(np.int64)
+    columns["replica"] = np.array([float(log.replica) for log in servers])[server[order]]
     return Table(columns, {"server": _names(servers)})
 
 
@@ -101,4 +107,10 @@ def tokens_table(requests: Requests, tokens: dict[int, tuple[Ints, Ints]]) -> Ta
 
 
 def _names(servers: Sequence[ServerLog]) -> tuple[str, ...]:
-    return tuple(server.name for server in servers)
+    return tuple(dict.fromkeys(server.name for server in servers))
+
+
+def _codes(labels: list[str]) -> NDArray[np.int16]:
+    """Each one's place among the distinct labels, and then -1, so that an index of -1 stays none."""
+    places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+    return np.array([*map(places.__getitem__, labels), -1], np.int16)

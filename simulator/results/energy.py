@@ -9,7 +9,7 @@ from simulator.results.records import ServerLog
 
 
 def estimate_energy(servers: Sequence[ServerLog], span_s: float, on_time: int) -> dict[str, Any] | None:
-    """Each GPU draws its busy power while it holds a batch, and its idle power for the rest of `span_s`.
+    """Each GPU draws its busy power while it holds a batch, and its idle power for the rest of its life.
 
     None if a GPU's power is not known.
     """
@@ -22,7 +22,7 @@ def estimate_energy(servers: Sequence[ServerLog], span_s: float, on_time: int) -
             shares, load = engines.fitted()["power"], min(server.work / max(server.busy, 1), 1)
             busy_w = max(limit_w * (shares["reading"] * (1 - load) + shares["working"] * load), idle_w)
         busy_s = server.busy / SECOND
-        joules += busy_w * busy_s + idle_w * max(span_s - busy_s, 0)
+        joules += busy_w * busy_s + idle_w * max(server.life_s(span_s) - busy_s, 0)
     follows = any(server.machine.power_limit_w for server in servers)
     return {
         "joules": joules,

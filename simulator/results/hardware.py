@@ -53,10 +53,14 @@ def hardware_warnings(servers: Sequence[ServerLog]) -> list[str]:
 
 def hardware_notes(requests: Requests, records: dict[str, Floats], servers: Sequence[ServerLog]) -> list[str]:
     notes: list[str] = []
+    kinds: dict[tuple[str, str], list[int]] = {}  # the numbers of the replicas that are alike
     for number, server in enumerate(servers):
-        served = (records["server"] == number) & (records["generated_tokens"] > 0) & (records["drafted"] == 0)
+        kinds.setdefault((server.name, server.model), []).append(number)
+    for numbers in kinds.values():
+        server = servers[numbers[0]]
+        served = np.isin(records["server"], numbers) & (records["generated_tokens"] > 0) & (records["drafted"] == 0)
         lengths = (requests.input_tokens + requests.output_tokens)[served]
-        where = f" at {server.name}" if len(servers) > 1 else ""
+        where = f" at {server.name}" if len(kinds) > 1 else ""
         notes += server.machine.notes
         notes += [
             f"{count:,} request{'s' * (count > 1)}{where} could not draft: {reason}."

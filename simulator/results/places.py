@@ -6,9 +6,9 @@ import numpy as np
 
 from simulator.request import Floats, Ints
 from simulator.results.intervals import mean_open
-from simulator.results.records import ServerLog
+from simulator.results.records import ServerLog, by_name
 from simulator.results.table import Table
-from simulator.results.timeseries import GPU_COLUMNS, gpu_means, queued_s, share, tally, window_numbers
+from simulator.results.timeseries import gpu_means, queued_s, share, tally, window_numbers
 from simulator.scenario.events import Event
 
 _MOST_ROWS = 500_000  # past this, windows are taken in groups
@@ -19,11 +19,11 @@ def place_tables(
 ) -> dict[str, Table]:
     """`servers` if there are several, and `cells`, of those that had requests, if there are several of them."""
     tables = {}
-    if len(servers) > 1:
-        grid = _Grid(requests, "server", np.arange(len(servers)), window_s)
+    if len(groups := by_name(servers)) > 1:
+        grid = _Grid(requests, "server", np.arange(len(groups)), window_s)
         edges = np.arange(grid.steps + 1, dtype=float) * grid.step_s
-        means = [gpu_means(server, events, edges) for server in servers]
-        own = {name: np.array([each[name] for each in means]) for name in GPU_COLUMNS}
+        means = [gpu_means(replicas, events, edges) for replicas in groups.values()]
+        own = {name: np.array([each[name] for each in means]) for name in means[0]}
         tables["servers"] = grid.table({"queue": grid.mean_open(*queued_s(requests)), **own})
     if len(requests.labels["cell"]) > 1:
         grid = _Grid(requests, "cell", np.flatnonzero(np.bincount(requests["cell"] + 1)[1:]), window_s)

@@ -6,7 +6,7 @@ import numpy as np
 
 from simulator.hardware.speculation import tokens_a_round
 from simulator.request import Floats, Ints, Requests
-from simulator.results.alone import served_alone
+from simulator.results.alone import own_models, served_alone
 from simulator.results.records import ServerLog
 
 _HEDGE = 3  # the most standard deviations of error that a policy is taken to guard against
@@ -42,9 +42,8 @@ class PredictionErrors:
         longest = max(server.machine.longest_tokens(False) for server in self._servers)
         tokens = np.maximum(requests.predicted_tokens[rows], self._records["generated_tokens"][rows])
         tokens = np.clip(tokens, 1, np.maximum(longest - prompt, 1))
-        seeming = served_alone(
-            self._servers, prompt, requests.cached_tokens[rows], tokens, requests.predicted_acceptance[rows]
-        )
+        shape = prompt, requests.cached_tokens[rows], tokens, requests.predicted_acceptance[rows]
+        seeming = served_alone(self._servers, *shape, own_models(self._servers, requests, self._records, rows))
         granted_s = requests.deadline_per_token_s[rows] * (tokens - requests.output_tokens[rows])
         return np.where(np.isfinite(seeming.total_s), np.maximum(seeming.total_s - alone_s - granted_s, 0), 0)
 

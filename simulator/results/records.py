@@ -1,13 +1,14 @@
 """What a run writes down as it goes. Flat numbers only, so that a million requests stay small."""
 
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import nan
 from struct import Struct
 
 import numpy as np
 
-from simulator.clock import SECOND
+from simulator.clock import NEVER, SECOND
 from simulator.hardware.machine import Machine
 from simulator.request import OUTCOMES, REASONS, STAGES, Floats, Ints, Outcome, Reason, Rounds, Route, Service
 from simulator.scenario.server import ServerSettings
@@ -43,6 +44,7 @@ class Ledger:
         self._bytes = self._rows.data
         # By request: when each token was made, and delivered (-1 if it never was), in ticks after arrival.
         self.tokens: dict[int, tuple[Ints, Ints]] | None = {} if keep_tokens else None
+        self.cold_waits: dict[int, int] = {}  # for how long each that had to waited for a replica
         self.rounds: dict[int, Rounds] = {}  # of the requests that drafted on their device
 
     def record(
@@ -94,11 +96,16 @@ BATCH_COLUMNS = ("decided_s", "sent_s", "start_s", "end_s", "reading_s")
 
 @dataclass
 class ServerLog:
-    """One server's history."""
+    """One replica's history. It has the `name` of its server, as all the replicas there do."""
 
     name: str
     settings: ServerSettings
     machine: Machine
+    model: str = ""
+    replica: int = 0  # its number there, which a later one may have too
+    started: int = 0  # when it was asked for
+    ready: int = 0  # when it had booted, or would have
+    stopped: int = NEVER
     streams: bool = False  # tokens leave as they are made, and not when a batch ends
     predicts: bool = True  # its policy admits and gives up by predicted lengths
     decides: bool = True  # its policy is asked as the run goes
@@ -112,6 +119,14 @@ class ServerLog:
     _batches: "array[float]" = field(default_factory=lambda: array("d"))
     _work: "array[float]" = field(default_factory=lambda: array("d"))
     _worked_until: int = -1
+
+    def life_s(self, end_s: float) -> float:
+        """For how long it held its cards, in a run that ended then."""
+        return max(min(self.stopped / SECOND, end_s) - self.started / SECOND, 0)
+
+    def serving_s(self) -> tuple[float, float]:
+        """From when until when it had booted and not stopped."""
+        return min(self.ready, self.stopped) / SECOND, self.stopped / SECOND
 
     def worked(self, start: int, end: int) -> None:
         """A batch was on the GPU between those ticks."""
@@ -141,6 +156,14 @@ class ServerLog:
 
     def epochs(self) -> dict[str, Floats]:
         return _columns(_STATE, self._epochs)
+
+
+def by_name(servers: Sequence[ServerLog]) -> dict[str, list[ServerLog]]:
+    """The replicas of each server."""
+    groups: dict[str, list[ServerLog]] = {}
+    for server in servers:
+        groups.setdefault(server.name, []).append(server)
+    return groups
 
 
 def _columns(names: tuple[str, ...], rows: "array[float]") -> dict[str, Floats]:

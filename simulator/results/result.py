@@ -13,7 +13,9 @@ from simulator.results.assumed import assumed
 from simulator.results.backlog import backlog_figures
 from simulator.results.bandwidth import bandwidth_warnings
 from simulator.results.causes import find_causes
+from simulator.results.cold_start import cold_waits
 from simulator.results.columns import cell_names, epochs_table, requests_table, tokens_table
+from simulator.results.cost import cost_figures, cost_notes
 from simulator.results.drafting import round_columns
 from simulator.results.energy import estimate_energy
 from simulator.results.episodes import episodes_table
@@ -21,7 +23,7 @@ from simulator.results.hardware import hardware_notes, hardware_warnings, tokens
 from simulator.results.limits import Limits, answer_times
 from simulator.results.measured import measured_columns, measured_error, measured_warnings
 from simulator.results.places import place_tables
-from simulator.results.records import Ledger, ServerLog
+from simulator.results.records import Ledger, ServerLog, by_name
 from simulator.results.summary import figures, run_notes
 from simulator.results.table import Table
 from simulator.results.tasks import task_figures
@@ -98,6 +100,7 @@ def build_result(
     if requests.session is not None:  # time alone and load are net of what a prefix cache saved
         requests = replace(requests, cached_tokens=np.maximum(requests.cached_tokens, records["cached_tokens"]))
     records |= round_columns(ledger.rounds, records["decode_s"])
+    records |= cold_waits(ledger.cold_waits, records)
     records |= answer_times(requests, records)
     records |= find_causes(scenario, requests, records, servers)
     table = requests_table(requests, records, servers, cell_names(network))
@@ -115,7 +118,7 @@ def build_result(
             clock.add_column(episodes, f"{edge}_time", episodes[f"{edge}_s"])
     end_s = float((requests.arrival_s + records["elapsed_s"]).max(initial=0))
     on_time, (level, reason) = int(np.count_nonzero(records["missed"] < 0)), trust(requests, records, servers)
-    notes = [*notes, *hardware_notes(requests, records, servers)]
+    notes = [*notes, *hardware_notes(requests, records, servers), *cost_notes(servers)]
     warnings = hardware_warnings(servers) + bandwidth_warnings(servers)
     summary = {
         "version": RESULTS_FORMAT,
@@ -132,8 +135,9 @@ def build_result(
         "gpu_estimated": any(server.machine.estimated for server in servers),
         "trust": level,
         "energy": estimate_energy(servers, end_s, on_time),
+        "cost": cost_figures(servers, end_s, int(requests.output_tokens[~np.isnan(records["latency_s"])].sum())),
         "measured_error": measured_error(counted),
-        "servers": {server.name: _server_figures(server) for server in servers},
+        "servers": {name: _server_figures(replicas, end_s) for name, replicas in by_name(servers).items()},
         "warnings": warnings + measured_warnings(counted, scenario),
         "notes": [*requests.notes, *notes, *run_notes(scenario, requests, servers, len(counted))],
     }
@@ -144,14 +148,18 @@ def build_result(
     return Result(scenario, summary, tables, network)
 
 
-def _server_figures(server: ServerLog) -> dict[str, Any]:
-    machine = server.machine
+def _server_figures(replicas: list[ServerLog], end_s: float) -> dict[str, Any]:
+    """Its times are sums over its replicas, and the rest is of the first."""
+    server, machine = replicas[0], replicas[0].machine
     room_bytes = max(machine.weight_bytes(loaded) + machine.kv_room_bytes(loaded) for loaded in (False, True))
     return {
         "gpu": machine.gpu,
         "batching": "continuous" if server.streams else "static",
         "memory_bytes": round(room_bytes),
-        "busy_s": server.busy / SECOND,
+        "busy_s": sum(each.busy for each in replicas) / SECOND,
+        "replica_s": sum(each.life_s(end_s) for each in replicas),
+        "most_replicas": max((each.replica + 1 for each in replicas if each.stopped > each.started), default=0),
+        "model": server.model,
         "gpus": machine.gpus,
         "engine": machine.engine,
         "max_batch_tokens": server.settings.max_batch_tokens,

@@ -19,7 +19,7 @@ from simulator.results.episodes import EPISODE_COLUMNS
 from simulator.results.folder import check_unchanged
 from simulator.results.result import Result
 from simulator.results.table import Table
-from simulator.results.timeseries import GPU_COLUMNS
+from simulator.results.timeseries import GPU_COLUMNS, REPLICA_COLUMNS
 from simulator.results.triggers import TRIGGER_COLUMNS, TRIGGERS
 from simulator.scenario.loading import take_stored
 from simulator.scenario.schema import Scenario
@@ -27,7 +27,7 @@ from simulator.validation import read_text, read_toml, validate
 from simulator.version import RESULTS_FORMAT
 
 _AGAIN = "Restore it, or run the scenario again."
-_LATER_CAUSES = "drafting", "no_streaming"
+_LATER_CAUSES = "drafting", "no_streaming", "cold_start"
 _AT_ONCE = 2**16  # rows
 
 
@@ -53,7 +53,9 @@ _COLUMNS = {
     | _typed(float, "arrival_s", "deadline_s", "ttft_s", "tpot_s", "latency_s", "elapsed_s", "alone_s")
     | _typed(float, "distance_m", "uplink_snr_db", "downlink_snr_db", "acceptance", "compute_share")
     | _typed(
-        float, *(f"{stage}_s" for stage in STAGES), *(f"lost_{cause}_s" for cause in CHARGED if cause != "drafting")
+        float,
+        *(f"{stage}_s" for stage in STAGES),
+        *(f"lost_{cause}_s" for cause in CHARGED if cause not in _LATER_CAUSES),
     ),
     "timeseries": _typed(
         int, "arrivals", *OUTCOMES, *(f"miss_{cause}" for cause in CAUSES if cause not in _LATER_CAUSES)
@@ -71,11 +73,13 @@ _OPTIONAL_TABLES = ("tokens", "servers", "cells")
 # Those added since, which a folder saved by an earlier release does not have.
 _LATER_COLUMNS = {
     "requests": _typed(int, "session", "turn", "attempt", "cached_tokens")
-    | _typed(float, "gpu_s", "received_s", "longest_gap_s", *ROUND_COLUMNS, "lost_drafting_s")
+    | _typed(float, "gpu_s", "received_s", "longest_gap_s", *ROUND_COLUMNS, "lost_drafting_s", "lost_cold_start_s")
     | _typed(float, "measured_ttft_s", "measured_latency_s")
-    | _typed(object, "radio_cause"),
-    "epochs": _typed(int, "kv_bytes"),
-    "timeseries": _typed(float, *GPU_COLUMNS)
+    | _typed(object, "radio_cause", "model")
+    | _typed("Int64", "replica"),
+    "epochs": _typed(int, "kv_bytes") | _typed("Int64", "replica"),
+    "servers": _typed(float, *REPLICA_COLUMNS),
+    "timeseries": _typed(float, *GPU_COLUMNS, *REPLICA_COLUMNS)
     | _typed(int, *(f"miss_{cause}" for cause in _LATER_CAUSES), "retries")
     | _typed(object, "time"),
     "episodes": TRIGGER_COLUMNS | _typed(int, "rank") | _typed(object, "trigger", "onset_time", "end_time"),
@@ -110,6 +114,10 @@ def read_result(folder: Path, tokens: bool) -> Result:
         raise InputError(f"{folder / 'requests.csv'}: its miss causes are not those of summary.json. {_AGAIN}")
     if tables["timeseries"]["arrivals"].sum() != len(requests):
         raise InputError(f"{folder / 'timeseries.csv'}: its arrivals are not those of requests.csv. {_AGAIN}")
+    if "" in (models := requests.labels.get("model", ())):  # of those that reached no server
+        code, none = requests["model"], models.index("")
+        requests.columns["model"] = np.where(code == none, -1, code - (code > none))
+        requests.labels["model"] = tuple(filter(None, models))
     if all(re.fullmatch("0|[1-9][0-9]{0,17}", name) for name in requests.labels["user"]):  # numbered, and not named
         requests.columns["user"] = np.array(requests.labels.pop("user"), dtype=np.int64)[requests["user"]]
     return Result(scenario, summary, tables, network)

@@ -12,7 +12,7 @@ from simulator.request import Bools
 if TYPE_CHECKING:
     import pandas as pd
 
-_WHOLE_OR_NONE = ("batch", "pad_tokens", "predicted_tokens", "trigger_event")  # held as floats, with NaN for none
+_WHOLE_OR_NONE = ("batch", "pad_tokens", "predicted_tokens", "trigger_event", "replica")  # floats, with NaN for none
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from simulator.clock import SECOND
 from simulator.errors import InputError
 from simulator.request import OUTCOMES, Floats, Ints
 from simulator.results.causes import CAUSES
@@ -15,6 +16,7 @@ from simulator.scenario.limits import MAX_WINDOWS as MAX_WINDOWS
 
 MAX_CLASS_COLUMNS = 20
 GPU_COLUMNS = ("ad_share", "sd_share", "memory_bytes", "busy_share", "up_share", "kv_bytes", "kv_capacity_bytes")
+REPLICA_COLUMNS = ("replicas", "booting_replicas")
 
 
 def window_length_s(span_s: float, chosen_s: float | None) -> float:
@@ -64,11 +66,7 @@ def timeseries_table(requests: Table, servers: Sequence[ServerLog], events: Sequ
     counts = outcome_series(requests, window_s)
     edges = np.arange(len(counts) + 1, dtype=float) * window_s
     (queue,) = mean_open(*queued_s(requests), window_s, len(counts))
-    totals = dict.fromkeys(GPU_COLUMNS, np.zeros(len(counts)))
-    for server in servers:
-        totals = {name: totals[name] + means for name, means in gpu_means(server, events, edges).items()}
-    gpus = {name: total / len(servers) if name.endswith("_share") else total for name, total in totals.items()}
-    columns = counts.columns | {"queue": queue} | gpus
+    columns = counts.columns | {"queue": queue} | gpu_means(servers, events, edges)
 
     window, snr_db = window_numbers(requests, window_s), requests["uplink_snr_db"]
     heard = np.isfinite(snr_db)
@@ -100,22 +98,37 @@ def queued_s(requests: Table) -> tuple[Floats, Floats]:
     return joined_s, joined_s + requests["queue_s"]
 
 
-def gpu_means(server: ServerLog, events: Sequence[Event], edges: Floats) -> dict[str, Floats]:
-    """One server's `GPU_COLUMNS` between each two `edges`. While it is down it holds nothing, and has no room."""
+def gpu_means(servers: Sequence[ServerLog], events: Sequence[Event], edges: Floats) -> dict[str, Floats]:
+    """`GPU_COLUMNS` and `REPLICA_COLUMNS` between each two `edges`. A share is the mean over replicas that serve."""
+    totals = dict.fromkeys(GPU_COLUMNS + REPLICA_COLUMNS, np.zeros(len(edges) - 1))
+    for server in servers:
+        means = _replica_means(server, events, edges)
+        totals = {name: total + means[name] for name, total in totals.items()}
+    replicas = totals["replicas"] = totals["replicas"].round(9)
+    serving = np.where(replicas, replicas, np.inf)
+    return {name: total / serving if name.endswith("_share") else total for name, total in totals.items()}
+
+
+def _replica_means(server: ServerLog, events: Sequence[Event], edges: Floats) -> dict[str, Floats]:
+    """Before it has booted, once it has stopped and while it is down, it holds nothing and has no room."""
     epochs, machine = server.epochs(), server.machine
     outages = [e for e in events if isinstance(e, Outage) and e.link is None and e.server in (None, server.name)]
     down_s = merged(np.reshape([(e.start_s, e.end_s) for e in outages], (-1, 2))).clip(max=edges[-1]).ravel()
-    times_s = np.sort(np.r_[0, epochs["time_s"], down_s], kind="stable")
+    life_s = np.array([server.started / SECOND, *server.serving_s()]).clip(max=edges[-1])
+    times_s = np.sort(np.r_[0, epochs["time_s"], down_s, life_s], kind="stable")
+    booting, serving = (life_s.searchsorted(times_s, side="right") == stage for stage in (1, 2))
     row, up = epochs["time_s"].searchsorted(times_s, side="right"), down_s.searchsorted(times_s, side="right") % 2 == 0
     states = {name: np.r_[0, epochs[name]][row] for name in ("ad_share", "sd_share", "kv_bytes")}
     starts_loaded = machine.longest_tokens(True) > 0
     states["memory_bytes"] = np.r_[machine.weight_bytes(starts_loaded), epochs["memory_bytes"]][row]
     with_draft = np.r_[starts_loaded, epochs["draft_loaded"]][row]
     states["kv_capacity_bytes"] = np.where(with_draft, machine.kv_room_bytes(True), machine.kv_room_bytes(False))
-    means = {name: _mean(times_s, values * up, edges) for name, values in (states | {"up_share": up}).items()}
+    states = {name: values * (up & serving) for name, values in (states | {"up_share": up}).items()}
+    states |= {"replicas": serving, "booting_replicas": booting}
+    means = {name: _mean(times_s, values, edges) for name, values in states.items()}
     start_s, end_s = server.work_spans_s().T
     (means["busy_share"],) = mean_open(start_s, end_s, edges[1], len(edges) - 1)
-    return {name: means[name].round() if name.endswith("_bytes") else means[name] for name in GPU_COLUMNS}
+    return {name: values.round() if name.endswith("_bytes") else values for name, values in means.items()}
 
 
 def _mean(times_s: Floats, values: Floats, edges: Floats) -> Floats:

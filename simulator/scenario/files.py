@@ -16,6 +16,7 @@ from simulator.validation import BACKSLASHES
 # The keys that may hold a path. A list of tables on the way stands for each of its tables.
 _PATH_KEYS = (
     "workload.trace.path",
+    "workload.classes.model",
     "server.gpu",
     "server.model",
     "server.draft",
@@ -45,7 +46,7 @@ def path_slots(data: dict[str, Any]) -> Iterator[tuple[str, Any, str | int]]:
         for table in tables:
             if isinstance(value := table.get(name), str):
                 yield key, table, name
-            elif isinstance(value, list) and key == "workload.trace.path":
+            elif isinstance(value, list) and key.startswith("workload."):
                 yield from ((key, value, place) for place, path in enumerate(value) if isinstance(path, str))
 
 

@@ -75,7 +75,7 @@ class SiteColumns(Section):
 
 class NetworkSettings(TableKeys):
     topology: str | None = None
-    """A file, a bundled name or `hexagonal`. By default there is one cell, with the server at its mast."""
+    """A file, a bundled name or `hexagonal`. Without one, the nodes that servers name are all linked to each other."""
     columns: SiteColumns | None = None
     """For a list of sites, which of its columns holds each of ours."""
     routing: str = "nearest"
@@ -98,6 +98,16 @@ class NetworkSettings(TableKeys):
     """For `hexagonal`, the rings of sites round `site-0`. All are linked to the server `edge`."""
     site_distance_m: float = Field(200.0, ge=1, le=100_000)
     """For `hexagonal`, the distance between neighbours. A `radio.radius_m` of 0.58 times this covers the ground."""
+
+    @property
+    def named_nodes(self) -> list[str]:
+        """What stands in for a topology: the nodes of the cells, and of the servers."""
+        return list(dict.fromkeys([*(self.cells or ()), *(site.node for site in self.servers if site.node)]))
+
+    @property
+    def named_cells(self) -> list[str]:
+        edge = [site.node for site in self.servers if site.node and not site.cloud]
+        return list(dict.fromkeys(self.cells or edge or self.named_nodes))
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from simulator.scenario.analysis import Analysis
+from simulator.scenario.control import ControlSettings
 from simulator.scenario.drafting import Drafting
 from simulator.scenario.events import Event
 from simulator.scenario.network import NetworkSettings
@@ -34,6 +35,7 @@ class Scenario(FollowingSection):
     drafting: Drafting = Field(default_factory=Drafting)
     radio: RadioSettings = Field(default_factory=RadioSettings)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
+    control: ControlSettings = Field(default_factory=ControlSettings)
     events: list[Event] = Field([], max_length=1000)
     analysis: Analysis = Field(default_factory=Analysis)
     plugins: dict[str, dict[str, str]] | None = None
@@ -42,7 +44,7 @@ class Scenario(FollowingSection):
 
     @model_validator(mode="after")
     def _follows(self) -> Self:
-        several_cells = self.network.topology is not None or self.radio.sectors > 1
+        several_cells = self.network.topology is not None or len(self.network.named_cells) > 1 or self.radio.sectors > 1
         self.radio.follow("interference", "load" if self.radio.real_cells and several_cells else "constant")
         # A static batch releases all its tokens at its end, so it cannot keep a limit on a stream.
         return self.follow(

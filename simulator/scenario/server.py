@@ -7,7 +7,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 from simulator.hardware.engines import ENGINES, EngineName
 from simulator.hardware.paper import PaperModel
 from simulator.hardware.sharing import Sharing
-from simulator.scenario.limits import MAX_CANDIDATES, MAX_DRAFT_TOKENS, MAX_SECONDS
+from simulator.scenario.limits import MAX_CANDIDATES, MAX_DRAFT_TOKENS, MAX_REPLICAS, MAX_SECONDS
 from simulator.validation import Count, FollowingSection, Positive, Whole
 
 _MOST_GPUS = 128
@@ -53,6 +53,15 @@ class ServerSettings(FollowingSection):
     slowdown: float = Field(1.0, ge=1e-6, le=1e4)
     """A factor on the time of every pass."""
 
+    replicas: Whole = Field(1, ge=0, le=MAX_REPLICAS)
+    """How many equal servers stand there at the start."""
+    max_replicas: Count | None = Field(None, le=MAX_REPLICAS)
+    """The most that a controller may ask for. By default `replicas`."""
+    boot_s: float = Field(120.0, ge=0, le=MAX_SECONDS)
+    """From asking for a replica, or for another model, until it serves. It includes the weights' load (assumed)."""
+    price_per_hour: float | None = Field(None, ge=0, le=1e12)
+    """Of one card, in your own currency."""
+
     draft_tokens: Count = Field(3, le=MAX_DRAFT_TOKENS)
     """The draft depth, for policies that do not choose it."""
     draft_load_s: float = Field(0.25, ge=0, le=MAX_SECONDS)
@@ -85,6 +94,16 @@ class ServerSettings(FollowingSection):
     """A request is refused at once if the batch has no room and this many already wait."""
     prefix_cache: bool = True
     """Whether prompts that start alike share KV. By default as the engine does."""
+
+    @property
+    def most_replicas(self) -> int:
+        return self.max_replicas or max(self.replicas, 1)
+
+    @model_validator(mode="after")
+    def _within_max_replicas(self) -> Self:
+        if self.replicas > self.most_replicas:
+            raise ValueError(f"replicas is {self.replicas} but max_replicas is {self.max_replicas}; raise that")
+        return self
 
     @model_validator(mode="after")
     def _follows_its_engine(self) -> Self:

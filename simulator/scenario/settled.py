@@ -1,8 +1,11 @@
 """A scenario as it runs and is saved: keys that follow from others are stated, so later defaults cannot move it."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from simulator.scenario.machine import typical_acceptance
+from simulator.scenario.models import ModelNames, as_list, model_name
+from simulator.scenario.quantity import Quantity
 from simulator.scenario.schema import Scenario
 from simulator.scenario.server import ServerSettings
 from simulator.scenario.workload import RequestClass
@@ -11,14 +14,23 @@ _BY_SERVER = "max_batch_tokens", "max_sequences", "prefix_cache"
 
 
 def with_acceptance(classes: list[RequestClass], scenario: Scenario) -> list[RequestClass]:
-    """Unless a class states its own, that of the first server's kind of draft. A device drafts with a small model."""
-    own = ["acceptance" in kind.model_fields_set or kind.device not in (None, "none") for kind in classes]
-    sites, server = scenario.network.servers, scenario.server
-    typical = all(own) or typical_acceptance(sites[0].settings(server, "network.servers[0]") if sites else server)[0]
-    return [
-        kind.model_copy(update={"acceptance": kind.acceptance if has_own else typical})
-        for kind, has_own in zip(classes, own, strict=True)
-    ]
+    """Unless a class states its own, that of its first server's kind of draft. A device drafts with a small model."""
+
+    @cache
+    def typical(model: str | None) -> float:
+        base, sites = scenario.server, scenario.network.servers
+        servers = [site.settings(base, f"network.servers[{index}]") for index, site in enumerate(sites)] or [base]
+        if model:
+            known = ModelNames(scenario)
+            name = known.name(model, "workload.classes.model")
+            servers = [own for own in servers if model_name(own.model) == name] or [known.loaded(servers[0], name)]
+        return typical_acceptance(servers[0])[0]
+
+    def acceptance(kind: RequestClass) -> Quantity:
+        own = "acceptance" in kind.model_fields_set or kind.device not in (None, "none")
+        return kind.acceptance if own else typical(next(iter(as_list(kind.model)), None))
+
+    return [kind.model_copy(update={"acceptance": acceptance(kind)}) for kind in classes]
 
 
 def settled(scenario: Scenario, servers: Sequence[ServerSettings]) -> Scenario:

@@ -38,6 +38,10 @@ _Seconds = Annotated[Quantity, within(0, MAX_SECONDS)]
 _Path = Annotated[str, Field(min_length=1)]
 _Chance = Annotated[float, Field(ge=0, le=1)]
 _Tokens = Annotated[Quantity, within(1, MAX_TOKENS)]
+_Models = Annotated[
+    Annotated[_Path, Tag("(one)")] | Annotated[list[_Path], Field(min_length=1, max_length=100), Tag("(several)")],
+    Discriminator(lambda models: "(several)" if isinstance(models, list) else "(one)"),
+]
 
 
 def _rate_kind(value: Any) -> str:
@@ -159,6 +163,8 @@ class TraceSettings(TimedTableKeys):
     """Whether a later turn's input tokens are its `whole` prompt, or only what it `added`. By default the format's."""
     block_tokens: Count | None = Field(None, le=MAX_TOKENS)
     """The tokens that each of `hash_ids` stands for. By default the format's."""
+    models: dict[str, _Models] | None = None
+    """From the names in a log's `model` column to ours, or to a list of them in order of preference."""
 
     @model_validator(mode="after")
     def _one_pace_and_start(self) -> Self:
@@ -203,6 +209,8 @@ class RequestClass(FollowingSection):
     """What results, traces and `--set` call the class."""
     weight: float = Field(1.0, ge=0, le=1e12)
     """Its share of the requests, against the other weights. With 0, only a trace or a surge gives it any."""
+    model: _Models | None = None
+    """The model that must serve it, or a list in order of preference. By default any will do."""
     input_tokens: _Tokens = Field({"dist": "uniform", "low": 1.0, "high": 300.0}, validate_default=True)
     """The prompt's length (a quantity)."""
     output_tokens: _Tokens = Field({"dist": "uniform", "low": 1.0, "high": 100.0}, validate_default=True)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from math import inf
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 import simpy
 
@@ -16,6 +16,9 @@ from simulator.results.records import ServerLog
 from simulator.scenario.server import ServerSettings
 from simulator.serving.acceptance import Acceptance
 from simulator.serving.gpu import RunningGpu
+
+if TYPE_CHECKING:
+    from simulator.serving.continuous.prefix_cache import PrefixCache
 
 # A policy that leaves the GPU idle for this many epochs in a row has turned its candidates away.
 PATIENCE_EPOCHS = 1200
@@ -149,6 +152,10 @@ class Server(ABC, Generic[HeldT]):
     def cached_tokens(self, request: Request) -> int:
         """How much of its prompt would need no prefill here, were it to start now."""
         return 0
+
+    @property
+    def prefix_cache(self) -> "PrefixCache | None":
+        return None
 
     def close(self) -> None:
         """Every request has ended."""

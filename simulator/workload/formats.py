@@ -9,7 +9,7 @@ REQUIRED = ("arrival_s", "input_tokens", "output_tokens")
 DURATIONS = ("deadline_s", "deadline_per_token_s", "measured_ttft_s", "measured_latency_s", "think_s")
 NATIVE_OPTIONAL = (
     *DURATIONS, "acceptance", "attachment_bytes", "cached_tokens", "class", "user", "surge",
-    "session", "history_tokens", "hash_ids", "block_tokens",
+    "session", "history_tokens", "hash_ids", "block_tokens", "model",
 )  # fmt: skip
 # The times of day that give measured durations. Where a log has both, they win, since their unit is sure.
 STAMPS = {"first_token_at": "measured_ttft_s", "ended_at": "measured_latency_s"}

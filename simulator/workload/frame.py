@@ -25,7 +25,7 @@ _NUMBERS = {
     "measured_ttft_s": (0, MAX_SECONDS, False),
     "measured_latency_s": (0, MAX_SECONDS, False),
 }
-_LABELS = ("class", "user")
+_LABELS = ("class", "user", "model")
 
 
 def frame_columns(frame: "pd.DataFrame") -> tuple[Columns, list[str]]:
@@ -40,7 +40,9 @@ def frame_columns(frame: "pd.DataFrame") -> tuple[Columns, list[str]]:
     columns = {name: _numbers(frame[name], name) for name in _NUMBERS if name in frame}
     for name in _LABELS:
         if name in frame:
-            columns[name] = np.array(["" if pd.isna(cell) else str(cell).strip() for cell in frame[name]], dtype=object)
+            columns[name] = np.array(
+                ["" if pd.isna(cell) is True else str(cell).strip() for cell in frame[name]], dtype=object
+            )
     order = np.argsort(columns["arrival_s"], kind="stable")
     notes = ["The requests were passed as a DataFrame, so the scenario's arrivals and trace are not used."]
     if unread := [str(name) for name in frame if name not in columns]:

@@ -32,7 +32,7 @@ def generate_trace(scenario: Scenario) -> "pd.DataFrame":
     if later := len(requests) - own:  # turns that the classes drew
         given = {name: np.r_[values, blank(name, later)] for name, values in given.items()}
         given |= {"session": tasks.session, "think_s": tasks.think_s, "history_tokens": tasks.history_tokens}
-        given |= {name: given[name][tasks.session] for name in given.keys() & {"surge"}}
+        given |= {name: given[name][tasks.session] for name in given.keys() & {"surge", "model"}}
     given = given | _shared_prefixes(tasks, given)
     limited = np.isfinite(requests.deadline_s)
     user, user_names = requests.user_labels()
@@ -50,6 +50,8 @@ def generate_trace(scenario: Scenario) -> "pd.DataFrame":
         **{name: given[name] for name in ("session", "think_s", "history_tokens", "block_tokens") if name in given},
         **{f"measured_{name}": values for name, values in requests.measured.items()},
     }
+    if "model" in given and requests.models is not None:
+        columns["model"] = ["|".join(names) for names in requests.models]
     if "hash_ids" in given:
         columns["hash_ids"] = [str(list(ids)) for ids in given["hash_ids"]]
     frame = pd.DataFrame(columns)

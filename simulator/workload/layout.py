@@ -59,7 +59,7 @@ def find_layout(header: InputTable, settings: TraceSettings) -> TraceLayout:
         if duration in mapping or "completion_s" in mapping:
             optional.pop(stamp, None)
     if custom and not form.is_log:
-        optional |= {"model": "model", "replica": "replica"}
+        optional |= {"replica": "replica"}
     columns = {name: name for name in NATIVE_OPTIONAL} | optional | columns | mapping
     columns = {ours: theirs for ours, theirs in columns.items() if theirs}
     if "completion_s" in columns and not header.has(columns.get("measured_latency_s", "?")):

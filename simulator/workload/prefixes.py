@@ -85,6 +85,6 @@ def _counts(lists: list[list[Any] | None]) -> NDArray[np.int64]:
     return np.array([len(cell or ()) for cell in lists], dtype=np.int64)
 
 
-def tuples(items: Iterable[tuple[int, ...]], count: int) -> NDArray[Any]:
+def tuples(items: Iterable[tuple[Any, ...]], count: int) -> NDArray[Any]:
     """An array with a tuple in each place, which `np.array` would make a second dimension."""
     return np.fromiter(items, object, count)

@@ -19,6 +19,7 @@ from simulator.workload.arrivals import arrival_times, expected_count
 from simulator.workload.draws import RequestDraws, rows_by_number
 from simulator.workload.frame import frame_columns
 from simulator.workload.labels import assign_classes, assign_users, tracked_users
+from simulator.workload.models import assign_models, bind_models
 from simulator.workload.scan import Columns
 from simulator.workload.size import check_expected_requests, check_windows
 from simulator.workload.surges import surges, with_surges
@@ -57,11 +58,13 @@ def workload_columns(scenario: Scenario, frame: "pd.DataFrame | None", prefixes:
     workload = scenario.workload
     if frame is not None:
         columns, notes = frame_columns(frame)
+        bind_models(columns, notes, scenario, logged="outcome" in frame)
         demand = GivenWorkload(scenario, with_surges(columns, scenario, notes, from_trace=True), notes)
     elif not workload.clients:
         demand = _timed_demand(scenario, prefixes)
     elif workload.trace:
         trace = read_trace(workload.trace, prefixes=prefixes)
+        bind_models(trace.columns, trace.notes, scenario, trace.is_record)
         columns = trace.columns | {"arrival_s": np.zeros(len(trace.columns["input_tokens"]))}
         demand = GivenWorkload(
             scenario, columns, [*trace.notes, "The clients send the trace's rows in turn, whatever their times."]
@@ -97,6 +100,7 @@ def _timed_demand(scenario: Scenario, prefixes: bool) -> GivenWorkload:
 
     trace = read_trace(workload.trace, partial(_times, scenario), prefixes=prefixes)
     columns, notes = trace.columns, trace.notes
+    bind_models(columns, notes, scenario, trace.is_record)
     if trace.clients:
         closed = workload.model_copy(update={"clients": Clients(count=trace.clients)})
         return GivenWorkload(scenario.model_copy(update={"workload": closed}), columns, notes)
@@ -180,6 +184,7 @@ def complete(scenario: Scenario, given: Columns, notes: list[str]) -> Requests:
         group=group,
         class_names=tuple(kind.name for kind in classes),
         user_names=user_names,
+        models=assign_models(scenario, classes, group, given.get("model")),
         measured={name.removeprefix("measured_"): given[name] for name in given if name.startswith("measured_")},
         notes=tuple(notes),
     )

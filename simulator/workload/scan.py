@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
+from sys import intern
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from simulator.workload.turns import Columns as Columns
 from simulator.workload.turns import Turns
 from simulator.workload.usage import Usage
 
-LABELS = {"class": MAX_CLASSES, "user": MAX_USERS}  # the most names in each
+LABELS = {"class": MAX_CLASSES, "user": MAX_USERS, "model": MAX_CLASSES}  # the most names in each
 TEXTS = (*LABELS, "session", "chat", "parent_chat")
 
 _COUNTS = {
@@ -49,6 +50,7 @@ class Scan:
         self._header = next(self._unread_tables)
         self.layout = layout = find_layout(self._header, settings)
         self.has_load = "request_rate" in layout.columns and self._header.has("|".join(LOAD))
+        self.has_outcomes = self._header.has("outcome", "miss_cause")
         self.clock = TraceClock(layout, unit_is_stated=bool(settings.time_unit))
         self.read: dict[str, str] = {}  # the file's columns, by our names
         self._prefixes = Prefixes(layout.columns.get("hash_ids", ""), layout.format.block_tokens, settings.block_tokens)
@@ -125,7 +127,9 @@ class Scan:
             if not table.has(theirs):
                 continue
             self.read.setdefault(ours, table.first_of(theirs))
-            if ours in TEXTS:
+            if ours == "model":  # a few names, each held once
+                columns[ours] = np.array(list(map(intern, table.identifiers(theirs))), dtype=object)
+            elif ours in TEXTS:
                 columns[ours] = np.array(table.identifiers(theirs), dtype=object)
             elif ours in _COUNTS:
                 columns[ours] = table.numbers(

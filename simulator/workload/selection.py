@@ -17,6 +17,7 @@ from simulator.workload.formats import GROUPS, LOAD
 from simulator.workload.layout import TraceLayout
 
 NO_OUTPUT = "no output"
+SEVERAL = "The trace has several {}s"
 _MOST_NAMED = 5  # of a column's values, in a message
 
 
@@ -90,7 +91,7 @@ class Selection:
             if len(values) > 1:
                 twice = " A call that two of them logged in separate traces counts twice." * (name == "service")
                 notes.append(
-                    f"The trace has several {name}s ({listed(values)}), and all are replayed as one load.{twice} "
+                    f"{SEVERAL.format(name)} ({listed(values)}), and all are replayed as one load.{twice} "
                     f'To keep one, set workload.trace.where.{name} = "{min(values):.200}".'
                 )
         if self._retries:

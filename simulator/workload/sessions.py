@@ -150,7 +150,7 @@ def _drawn_sessions(scenario: Scenario, given: Columns, first: Requests) -> Task
     session = sessions.repeat(more)
     rows, second_turn = np.arange(len(session)), (more.cumsum() - more)[session]
     turn, group = rows - second_turn + 1, first.group[session]
-    columns = {name: given[name][session] for name in given.keys() & {"surge"}}
+    columns = {name: given[name][session] for name in given.keys() & {"surge", "model"}}
     columns |= {
         "arrival_s": np.full(len(rows), np.nan),
         "turn": turn,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from simulator.errors import InputError
-from simulator.scenario.limits import MAX_REQUESTS, MAX_TURNS, MAX_WINDOWS
+from simulator.scenario.limits import MAX_CONTROL_PERIODS, MAX_REQUESTS, MAX_TURNS, MAX_WINDOWS
 from simulator.scenario.quantity import draw
 from simulator.scenario.schema import Scenario
 from simulator.scenario.workload import RequestClass, label_key
@@ -46,3 +46,5 @@ def check_windows(scenario: Scenario, last_arrival_s: float) -> None:
         raise InputError(
             f"analysis.window_s: {window_s:g} s gives more than the limit of {MAX_WINDOWS:,} windows. Lengthen it."
         )
+    if scenario.control.controller != "none" and last_arrival_s / scenario.control.period_s > MAX_CONTROL_PERIODS:
+        raise InputError(f"control.period_s: it gives more than the limit of {MAX_CONTROL_PERIODS:,}. Lengthen it.")

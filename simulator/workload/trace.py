@@ -46,6 +46,11 @@ class Trace:
         return ", ".join(dict.fromkeys(scan.clock.unit for scan in self.scans if scan.clock.unit)) or None
 
     @property
+    def is_record(self) -> bool:
+        """Whether it tells what some server did, as a log or a run's own `requests.csv` does."""
+        return any(scan.layout.name != "native" or scan.has_outcomes for scan in self.scans)
+
+    @property
     def skipped(self) -> int:
         """The files' rows that are not answered requests."""
         return sum(scan.selection.skipped.total() for scan in self.scans)

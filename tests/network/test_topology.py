@@ -238,7 +238,7 @@ def test_of_an_unmarked_network_in_pieces_the_largest_is_used(tmp_path):
     ("network", "message"),
     [
         ({"topology": "metr"}, "Did you mean 'metro'"),
-        ({"cells": ["a"]}, "network.topology"),
+        ({"cells": [str(cell) for cell in range(257)]}, "network.topology"),
         ({"topology": "metro", "servers": [{"node": "nort"}]}, r"servers\[0\].node.*Did you mean 'north'"),
         ({"servers": [{"name": "a"}, {"name": "a"}]}, "two are named 'a'"),
         ({"servers": [{}, {"gpu": "h100"}]}, r"servers\[1\].*h100-80gb"),

@@ -57,7 +57,8 @@ def test_what_a_users_router_sees(tmp_path):
     requests = run(tmp_path, [(1, 200, 100, 3), (1.5, 20, 5, "")], Watcher())
     (first, expected_s), (second, _) = seen
     assert (first.now_s, first.cell, first.input_tokens, first.output_tokens, first.left_s) == (1, "cell", 200, 100, 3)
-    assert (second.servers, second.left_s) == ((("near", 0.01, 0, False), ("far", 0.024, 1, False)), inf)
+    assert [server[:4] for server in second.servers] == [("near", 0.01, 0, False), ("far", 0.024, 1, False)]
+    assert (second.servers[0].model, second.left_s) == ("llama-3.1-8b", inf)
     assert expected_s == pytest.approx(requests["latency_s"][0], rel=0.03)
     assert requests["server"].tolist() == ["far", "far"]
 

@@ -55,7 +55,7 @@ FORMATS = [
 def test_formats_are_known_by_their_columns(read, name, text):
     trace = read(text)
     assert (trace.format, trace.notes) == (name, [])
-    assert {key: values.tolist() for key, values in trace.columns.items() if key not in PREFIXES} == {
+    assert {key: values.tolist() for key, values in trace.columns.items() if key not in (*PREFIXES, "model")} == {
         "arrival_s": [0, 1.5], "input_tokens": [10, 30], "output_tokens": [20, 40],
     }  # fmt: skip
 

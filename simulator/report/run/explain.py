@@ -27,6 +27,7 @@ _REASONS = {
     "outage": "a server or link was down",
     "abandoned": "its client stopped waiting",
     "queue_full": "the server's queue was full",
+    "no_replica": "no replica came to serve its model",
     "silent": "its device fell silent between two rounds",
 }
 _STALL = 3  # a gap this many times the mean is worth a mention

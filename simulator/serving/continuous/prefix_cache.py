@@ -124,3 +124,16 @@ class PrefixCache:
             del self._idle[segment]
         if not segment.cached:
             del self._segments[segment.draft][segment.key]
+
+
+def found_in_each(caches: list[PrefixCache | None], request: Request) -> list[int]:
+    """No less than each would `find` of the prompt, at a small part of the cost of asking them one by one."""
+    tokens = [0] * len(caches)
+    for block, model in {cache._block: cache for cache in caches if cache}.items():
+        left = [(place, cache._segments[0]) for place, cache in enumerate(caches) if cache and cache._block == block]
+        for key, length in model._spans(request, request.input_tokens - 1):
+            if not (left := [(place, segments) for place, segments in left if key in segments]):
+                break
+            for place, segments in left:
+                tokens[place] += min(segments[key].cached, length)
+    return tokens
