@@ -13,7 +13,7 @@ from simulator.clock import NEVER, SECOND
 from simulator.policies.api.sender import Ended
 from simulator.request import QUEUE, Outcome, Reason, Request, Route, Service
 from simulator.results.limits import KEPT, missed_limit
-from simulator.serving.base import Held, Uplink
+from simulator.serving.base import Held, UplinkState
 
 if TYPE_CHECKING:
     from simulator.client.drafting import Drafter
@@ -133,8 +133,8 @@ class Journey:
     def airtime(self, tokens: int) -> tuple[int, float, float]:
         return self.legs.airtime_s(tokens) if self.legs else (-1, 0.0, 0.0)
 
-    def uplink(self) -> Uplink:
-        return self.legs.uplink() if self.legs else Uplink()
+    def uplink(self) -> UplinkState:
+        return self.legs.uplink() if self.legs else UplinkState()
 
     def upload_delay_s(self) -> float:
         return self.legs.upload_delay_s() if self.legs else 0.0

@@ -17,7 +17,7 @@ from simulator.network.transfer import SLOT
 from simulator.policies.api.sender import ChannelState
 from simulator.request import BACKHAUL, DOWNLINK, QUEUE, UPLINK, Floats, Ints, Reason, Request, Route, Service
 from simulator.scenario.radio import Direction
-from simulator.serving.base import Uplink
+from simulator.serving.base import UplinkState
 
 Step = Generator[simpy.Event, Any, Reason]  # it returns why it failed, or ""
 NOTICE_BYTES = 100  # assumed: a cancellation, a refusal or a grant, with its headers
@@ -223,11 +223,11 @@ class Legs:
         outwards_s = self.path.time_s(token_bytes) if self.path else 0.0
         return one_s + outwards_s, all_s + outwards_s
 
-    def uplink(self) -> Uplink:
+    def uplink(self) -> UplinkState:
         """As things stand now."""
         size_bytes = 0.0 if self._uploaded else self.upload_bytes
         cell, left_bytes, bits_per_s = self.link.uplink_state(size_bytes) if self.link else (-1, size_bytes, inf)
-        return Uplink(cell, left_bytes, bits_per_s)
+        return UplinkState(cell, left_bytes, bits_per_s)
 
     def upload_delay_s(self) -> float:
         """From its admission until its server has the prompt, but for the prompt's own time on the air."""

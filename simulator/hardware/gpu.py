@@ -14,7 +14,7 @@ from simulator.hardware.pricing import Pricing, Rates
 from simulator.hardware.under_engine import EngineOnCard
 from simulator.validation import Count, NonNegative, Positive, Section
 
-__all__ = ["DECODE_RATIO", "MIXED_RATIO", "Curve", "Gpu", "Host", "Limits", "Rates"]
+__all__ = ["DECODE_RATIO", "MIXED_RATIO", "Curve", "EngineLimits", "Gpu", "Host", "Rates"]
 
 # What context costs in a pass that also prefills, against one that does not. Only the RTX 4090's passes show it.
 MIXED_RATIO = 2.4
@@ -43,7 +43,7 @@ class Host(Section):
     prompt_token_s: _Seconds = 0.0  # the same, for each token of its prompt
 
 
-class Limits(Section):
+class EngineLimits(Section):
     """The limits that the server ran with. A scenario's own keys win over them."""
 
     max_batch_tokens: Count | None = None
@@ -88,7 +88,7 @@ class Gpu(Section):
     rates: Rates | None = None
     curve: Curve | None = None
     host: Host | None = None
-    limits: Limits | None = None
+    limits: EngineLimits | None = None
     sources: dict[str, str] = Field(default_factory=dict)  # by key: where its figure comes from
     assumed: dict[str, str] = Field(default_factory=dict)  # by key: why its figure is only assumed
 

@@ -16,7 +16,7 @@ _PERIODS_BETWEEN_PRUNING = 1000
 _LOOK_BACK_SLOTS = 1000  # estimates read this far into the past, at most
 
 
-class Sender(Protocol):
+class ReportingCell(Protocol):
     def report(self) -> bool:
         """Calls `count` for each of its transfers. False if it has none."""
 
@@ -37,14 +37,14 @@ class LoadCoupling:
             link.frame_share * _PERIOD for link in (radio.uplink, radio.downlink)
         )
         self._streams, self._sent, self._received = np.zeros((3, interference.cells))
-        self._senders: dict[Sender, None] = {}
+        self._senders: dict[ReportingCell, None] = {}
         self._ticking, self._published = False, 0
 
     def known_slots(self) -> int:
         """The first slot whose interference is still open."""
         return next_multiple(int(self._env.now) + _LAG, _PERIOD) // SLOT
 
-    def watch(self, sender: Sender) -> None:
+    def watch(self, sender: ReportingCell) -> None:
         self._senders[sender] = None
         self._start()
 

@@ -36,7 +36,7 @@ def cumulative(channel: Channel, direction: Direction, first: int, count: int) -
     return np.add.accumulate(passed, out=passed)
 
 
-class Window:
+class CapacityCurve:
     """A run of slots, as a curve from time to the bytes that can have passed, and back."""
 
     __slots__ = ("_passed", "end", "ends_open", "start", "total")
@@ -96,7 +96,7 @@ class Transfer:
         if count * SLOT > self._timeout:  # then only a gap that a window starts with can be as long as the timeout
             count = self._timeout // SLOT
         self.next_slots = self.next_slots * 8 if self.next_slots * 8 < MOST_SLOTS else MOST_SLOTS
-        self._window = window = Window(self.channel, self.direction, self.time // SLOT, count)
+        self._window = window = CapacityCurve(self.channel, self.direction, self.time // SLOT, count)
         self._position, self.end = window.passed_by(self.time), window.end
         stalled = self.progress + self._timeout
         if window.ends_open and window.end < stalled:

@@ -38,7 +38,7 @@ class ProportionalFair:
         return _all_to_highest(view.rate_bits_per_s / (view.throughput_bits_per_s + 1e-9))
 
 
-class DeadlineAware:
+class DeadlineFirst:
     """Earliest deadline first, among the transfers that can still be done in good time.
 
     An upload that ends at its request's deadline is of no use, so its target is half way there. Next come those that
@@ -55,7 +55,7 @@ class DeadlineAware:
         return ProportionalFair().shares(view)
 
 
-SCHEDULERS = {"equal": None, "proportional-fair": ProportionalFair, "deadline": DeadlineAware, "policy": None}
+SCHEDULERS = {"equal": None, "proportional-fair": ProportionalFair, "deadline": DeadlineFirst, "policy": None}
 
 
 def _all_to_highest(priority: Floats) -> Floats:

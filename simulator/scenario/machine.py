@@ -7,7 +7,7 @@ from simulator.errors import DoesNotFitError, InputError
 from simulator.hardware.catalogue import find_gpu, find_model
 from simulator.hardware.drafts import ACCEPTANCE, NGRAM, find_draft
 from simulator.hardware.engines import ENGINES, PLAN_AHEAD
-from simulator.hardware.gpu import PCIE_BYTES_PER_S, Gpu, Limits
+from simulator.hardware.gpu import PCIE_BYTES_PER_S, EngineLimits, Gpu
 from simulator.hardware.machine import LoadedModel, Machine
 from simulator.hardware.model import Model
 from simulator.hardware.paper import PaperModel
@@ -15,7 +15,7 @@ from simulator.hardware.trust import pass_time_range, unvalidated, was_measured
 from simulator.scenario.server import ServerSettings
 
 _VOCABULARY_PADDING = 0.01  # models of one family may pad the same vocabulary to different sizes
-_NO_LIMITS = Limits.model_construct()
+_NO_LIMITS = EngineLimits.model_construct()
 
 
 def with_limits(settings: ServerSettings, drafting: bool = False) -> ServerSettings:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 PATIENCE_EPOCHS = 1200
 
 
-class Uplink(NamedTuple):
+class UplinkState(NamedTuple):
     cell: int = -1  # if it is shared
     upload_bytes: float = 0.0  # still to send
     uplink_bits_per_s: float = inf  # expected, with the whole band
@@ -52,7 +52,7 @@ class Client(Protocol):
     def airtime(self, tokens: int) -> tuple[int, float, float]:
         """Its shared cell, or -1, and for how long its upload and its download would each need all of that."""
 
-    def uplink(self) -> Uplink: ...
+    def uplink(self) -> UplinkState: ...
 
     def upload_delay_s(self) -> float:
         """Expected, from its admission until its prompt is here, but for the prompt's own time on the air."""

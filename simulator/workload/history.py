@@ -32,7 +32,7 @@ class _Ended(NamedTuple):
     refused: int
 
 
-class Forecast:
+class LikelyLengths:
     """Equally likely output lengths, and the mean acceptance, of requests of one class and prompt size."""
 
     def __init__(self, lengths: Floats, acceptance: float) -> None:
@@ -94,20 +94,20 @@ class _Record:
         self._ended: deque[_Ended] = deque(maxlen=_KEPT)
         self._new = 0
         self._columns = np.empty((len(_Ended._fields) + 1, 0))  # with each one's weight for its age, shortest first
-        self._forecasts: dict[int, Forecast] = {}
+        self._forecasts: dict[int, LikelyLengths] = {}
 
     def add(self, ended: _Ended) -> None:
         self._ended.append(ended)
         self._new += 1
 
-    def forecast(self, size_bin: int) -> Forecast:
+    def forecast(self, size_bin: int) -> LikelyLengths:
         if self._new > len(self._ended) * _STALE:
             self._sort()
         if size_bin not in self._forecasts:
             octave, tokens, whole, accepted, refused, recency = self._columns
             weights = recency / (1 + ((octave - size_bin / _BINS_AN_OCTAVE) / _BANDWIDTH) ** 2) ** 2
             lengths = kaplan_meier(tokens, whole, weights) if len(tokens) else _tail(0, _FIRST_TOKENS, 1)
-            self._forecasts[size_bin] = Forecast(lengths, _acceptance(accepted, refused, weights))
+            self._forecasts[size_bin] = LikelyLengths(lengths, _acceptance(accepted, refused, weights))
         return self._forecasts[size_bin]
 
     def _sort(self) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 import simulator
 from simulator import Decision
-from simulator.workload.history import Forecast, kaplan_meier
+from simulator.workload.history import LikelyLengths, kaplan_meier
 from tests.builders import scenario, uniform
 
 HISTORY = {"prediction.source": "history", "server.gpu": "h100-80gb"}
@@ -46,7 +46,7 @@ def test_lengths_that_were_all_cut_short_are_taken_to_be_longer():
 
 
 def test_a_forecast_follows_how_far_a_request_has_come():
-    forecast = Forecast(np.array([10.0, 10, 100, 300]), 0.7)
+    forecast = LikelyLengths(np.array([10.0, 10, 100, 300]), 0.7)
     assert forecast.given(0)[0] == 105
     assert forecast.given(10) == (200, 100, 100)
     assert forecast.given(1000)[0] > 1000

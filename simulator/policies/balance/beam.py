@@ -10,7 +10,7 @@ import numpy as np
 from simulator.policies.api.formulas import NO_CAPS, Formulas
 from simulator.policies.api.problem import Problem
 from simulator.policies.api.totals import slack_together_s
-from simulator.policies.balance.together import Choice, rest
+from simulator.policies.balance.together import Proposal, rest
 from simulator.request import Floats, Ints, Mode
 
 _WIDTH = 64  # allocations kept for each order and number served
@@ -19,7 +19,7 @@ _MOST_KEPT = 2048  # and in all
 _CAPS, _SHARE, _MEMORY = slice(-2 - len(NO_CAPS), -2), -2, -1
 
 
-def best_pair(problem: Problem, modes: tuple[Mode, Mode], shares: Floats, beat: int) -> list[Choice]:
+def best_pair(problem: Problem, modes: tuple[Mode, Mode], shares: Floats, beat: int) -> list[Proposal]:
     """Two batches in pooled memory that serve more than `beat`, if it finds them. `shares` are the first's."""
     room = problem.free_bytes("sd" in modes)
     if room <= 0 or not len(shares):
@@ -38,8 +38,8 @@ def best_pair(problem: Problem, modes: tuple[Mode, Mode], shares: Floats, beat: 
     spare = (room - float(one.kv_bytes + other.kv_bytes)) / 2
     share = float(shares[slack_together_s(one, other, shares, rest(shares)).argmax()])
     choices = (
-        Choice(modes[0], places == 1, share, float(one.kv_bytes) + spare),
-        Choice(modes[1], places == 2, round(1 - share, 12), float(other.kv_bytes) + spare),
+        Proposal(modes[0], places == 1, share, float(one.kv_bytes) + spare),
+        Proposal(modes[1], places == 2, round(1 - share, 12), float(other.kv_bytes) + spare),
     )
     return [choice for choice in choices if choice.members.any()]
 

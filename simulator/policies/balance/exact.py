@@ -11,7 +11,7 @@ from simulator.policies.api.totals import NO_NEIGHBOUR, Totals, slack_together_s
 from simulator.policies.balance.allocator import TENTHS, Grid, split
 from simulator.policies.balance.search import Search
 from simulator.policies.balance.split import Split, settle
-from simulator.policies.balance.together import Choice, filled, rest, served
+from simulator.policies.balance.together import Proposal, filled, rest, served
 from simulator.request import Bools, Floats, Ints
 from simulator.validation import Section
 
@@ -37,26 +37,26 @@ class Exact(Section):
         return settle(problem, _best_pair(problem, grid.between, served(single)) or single, grid.between)
 
 
-def largest_single(problem: Problem, grid: Split) -> list[Choice]:
+def largest_single(problem: Problem, grid: Split) -> list[Proposal]:
     """The largest batch that has all the memory, if anyone can be served."""
     choices = []
     for mode, shares, _ in grid.slots:
         if len(shares):
             formulas, memory = problem.formulas(mode), problem.free_bytes(mode == "sd")
             members = Search(formulas, formulas.eligible, shares[-1], memory).one()
-            choice = Choice(mode, members, float(shares[-1]), memory)
+            choice = Proposal(mode, members, float(shares[-1]), memory)
             if members.any():
                 choices.append(filled(problem, choice, formulas.eligible) if formulas.shares_cells else choice)
     return sorted(choices, key=lambda choice: -choice.members.sum())[:1]
 
 
-def _best_pair(problem: Problem, shares: Floats, beat: int) -> list[Choice]:
+def _best_pair(problem: Problem, shares: Floats, beat: int) -> list[Proposal]:
     """The two batches that serve most, if that is more than `beat`. A subset is a number, with a bit for each user."""
     count, room = len(problem.users), problem.free_bytes(True)
     ad, sd = _every_subset(problem.formulas("ad")), _every_subset(problem.formulas("sd"))
     subsets = np.arange(1 << count)
     sizes = np.bitwise_count(subsets).astype(int)
-    best: list[Choice] = []
+    best: list[Proposal] = []
     for share, other in zip(shares.tolist(), rest(shares).tolist(), strict=True):
         ad_sizes, sd_sizes = sizes * ad.fits(share, room, NO_NEIGHBOUR), sizes * sd.fits(other, room, NO_NEIGHBOUR)
         for size in range(sd_sizes.max(), 0, -1):
@@ -72,8 +72,8 @@ def _best_pair(problem: Problem, shares: Floats, beat: int) -> list[Choice]:
                 if (spare := (room - ad.kv_bytes[first] - sd_bytes.min()) / 2) >= 0:
                     beat = sizes[first] + size
                     best = [
-                        Choice("ad", _bits(first, count) > 0, share, ad.kv_bytes[first] + spare),
-                        Choice("sd", _bits(seconds[sd_bytes.argmin()], count) > 0, other, sd_bytes.min() + spare),
+                        Proposal("ad", _bits(first, count) > 0, share, ad.kv_bytes[first] + spare),
+                        Proposal("sd", _bits(seconds[sd_bytes.argmin()], count) > 0, other, sd_bytes.min() + spare),
                     ]
                     break
     return best

@@ -9,7 +9,7 @@ from simulator.policies.api.problem import Batch, Plan, Problem, Running
 from simulator.policies.api.totals import ANY_NEIGHBOUR, Totals, slack_together_s
 from simulator.policies.balance.search import Search, tighten
 from simulator.policies.balance.together import (
-    Choice,
+    Proposal,
     batches_interact,
     filled,
     fitted_pair,
@@ -52,10 +52,10 @@ class Split:
             return self.fill(problem, problem.running)
         return settle(problem, self.choose(problem), self.between, self._strict)
 
-    def choose(self, problem: Problem) -> list[Choice]:
+    def choose(self, problem: Problem) -> list[Proposal]:
         """The grid point that serves most. One batch wins a tie with two, which leaves a slot free."""
         searches: list[Search] = []
-        best: list[Choice] = []
+        best: list[Proposal] = []
         merit = (0, 0.0, 0.0)
         for mode, shares, memory_share in self.slots:
             if not len(shares) or not (allowed := _allowed(problem, mode, self._strict)).any():
@@ -63,7 +63,7 @@ class Split:
             # As in the paper, the draft's weights count unless z is 1.
             memory = memory_share * problem.free_bytes(self._drafting and (mode == "sd" or shares[-1] < 1))
             searches.append(search := Search(problem.formulas(mode), allowed, shares[-1], memory))
-            choice = Choice(mode, search.one(), float(shares[-1]), memory)
+            choice = Proposal(mode, search.one(), float(shares[-1]), memory)
             if search.formulas.shares_cells or (problem.sharing == "partitioned" and choice.share < 1):
                 choice = filled(problem, choice, allowed)
             totals = problem.formulas(mode).totals(choice.members)
@@ -98,7 +98,7 @@ class Split:
             members = without_heaviest(problem.formulas(mode), members)
         return Plan()
 
-    def _pair(self, problem: Problem, first: Search, second: Search, beat: int) -> list[Choice]:
+    def _pair(self, problem: Problem, first: Search, second: Search, beat: int) -> list[Proposal]:
         """The best grid point with two batches, if it serves more than `beat`."""
         room = problem.free_bytes(self._drafting)
         shares, memories = self.between, self._memory_between * room
@@ -119,12 +119,12 @@ class Split:
             return []
         at, members = found
         return [
-            Choice("ad", batches[at], float(shares[at]), memories[at]),
-            Choice(self.slots[1].mode, members, float(rests[at]), room - memories[at]),
+            Proposal("ad", batches[at], float(shares[at]), memories[at]),
+            Proposal(self.slots[1].mode, members, float(rests[at]), room - memories[at]),
         ]
 
 
-def settle(problem: Problem, choices: list[Choice], shares: Floats, strict: bool = False) -> Plan:
+def settle(problem: Problem, choices: list[Proposal], shares: Floats, strict: bool = False) -> Plan:
     """Evens out two batches' slack, over the first's `shares`, and moves to batches with tighter deadlines."""
     if len(choices) == 2:
         first, second = (problem.formulas(choice.mode).totals(choice.members) for choice in choices)

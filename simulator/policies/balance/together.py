@@ -14,7 +14,7 @@ from simulator.policies.api.totals import NO_NEIGHBOUR, Totals, slack_together_s
 from simulator.request import Bools, Floats, Ints, Mode
 
 
-class Choice(NamedTuple):
+class Proposal(NamedTuple):
     """A batch under consideration, with the memory that it is allowed."""
 
     mode: Mode
@@ -23,7 +23,7 @@ class Choice(NamedTuple):
     memory_bytes: float
 
 
-def served(choices: list[Choice]) -> int:
+def served(choices: list[Proposal]) -> int:
     return sum(int(choice.members.sum()) for choice in choices)
 
 
@@ -44,7 +44,7 @@ def without_heaviest(formulas: Formulas, members: Bools) -> Bools:
     return lighter
 
 
-def filled(problem: Problem, choice: Choice, allowed: Bools) -> Choice:
+def filled(problem: Problem, choice: Proposal, allowed: Bools) -> Proposal:
     """A lone batch, with whoever else fits."""
     formulas, members = problem.formulas(choice.mode), choice.members.copy()
     while len(spare := np.flatnonzero(allowed & ~members)):
@@ -56,7 +56,7 @@ def filled(problem: Problem, choice: Choice, allowed: Bools) -> Choice:
     return choice._replace(members=members)
 
 
-def fitted_pair(problem: Problem, pair: list[Choice], shares: Floats, allowed: list[Bools]) -> list[Choice]:
+def fitted_pair(problem: Problem, pair: list[Proposal], shares: Floats, allowed: list[Bools]) -> list[Proposal]:
     """The second batch loses members until both are in time. Then each gains those of its `allowed` who fit.
 
     `shares` are those that the first may have. The answer is empty unless it has two batches.

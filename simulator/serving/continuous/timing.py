@@ -34,7 +34,7 @@ class Line:
     until: int
 
 
-class _Drafting(NamedTuple):
+class _DraftPasses(NamedTuple):
     """The draft's part in a step."""
 
     first_tokens: int  # in its first pass, which prompts may join
@@ -111,7 +111,7 @@ class StepTimer:
         for place in prefills | decodes:
             yield place != CHECK, [chunk[1:] for chunk in prefills.get(place, ())], decodes[place]
 
-    def _sum_drafting(self, depths: Depths) -> _Drafting:
+    def _sum_drafting(self, depths: Depths) -> _DraftPasses:
         tokens: dict[int, int] = defaultdict(int)
         sequences: dict[int, int] = defaultdict(int)
         for depth in set(depths):
@@ -120,4 +120,6 @@ class StepTimer:
                 tokens[each.place] += count * each.tokens
                 sequences[each.place] += count
         later = tokens.keys() - {0, CHECK}
-        return _Drafting(tokens[0], round(sum(self._draft_batch(tokens[place], sequences[place]) for place in later)))
+        return _DraftPasses(
+            tokens[0], round(sum(self._draft_batch(tokens[place], sequences[place]) for place in later))
+        )

@@ -21,7 +21,7 @@ from simulator.serving.alarm import AFTER_PASSES, Alarm
 from simulator.serving.base import PATIENCE_EPOCHS, Server
 from simulator.serving.static.batch import PaddedBatch, Start
 from simulator.serving.static.queued import QueuedRequest
-from simulator.serving.static.waiting import RecentRecord, WaitingQueue
+from simulator.serving.static.waiting import AnnouncedRequests, RecentRecord
 
 
 class StaticServer(Server[QueuedRequest]):
@@ -36,7 +36,7 @@ class StaticServer(Server[QueuedRequest]):
         super().__init__(env, settings, machine, acceptance, log, cost)
         self.delay = ticks(settings.decision_delay_s)
         self._policy, self._policy_name = policy, policy_name
-        self._waiting = WaitingQueue(machine, settings)
+        self._waiting = AnnouncedRequests(machine, settings)
         self.most_drafted = self._waiting.most_drafted
         self._lone_share: float = getattr(policy, "lone_share", 1.0)
         self._slots = 1 if settings.sharing == "time-slice" else 2  # while fewer batches run, more may be admitted

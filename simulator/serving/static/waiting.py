@@ -15,7 +15,7 @@ from simulator.serving.static.queued import QueuedRequest
 _REMEMBERED = 128  # requests
 
 
-class WaitingQueue:
+class AnnouncedRequests:
     """Holds requests by deadline, and knows when each could no longer finish in time even alone."""
 
     def __init__(self, machine: Machine, settings: ServerSettings) -> None:
