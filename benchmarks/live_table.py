@@ -1,158 +1,133 @@
-"""Prints the tables of docs/live.md: python -m benchmarks.live_table [TABLE]... [--cache FILE] [--set KEY=VALUE]...
+"""Prints the tables of docs/live.md: python -m benchmarks.live_table [capacity|loads|overload]... [--cache FILE]
 
-It is about 900 runs of the first 2,500 Azure conversations, so `make bench` leaves it out.
+It is a few thousand short runs, so `make bench` leaves it out.
 """
 
 import argparse
-import json
+from math import log
 from pathlib import Path
 
 import numpy as np
 
-import simulator
 from benchmarks.harness import shared
-from simulator.experiments.statistics import mean_interval
-from simulator.scenario.loading import parse_value
+from benchmarks.queues import LIVE, PLAIN, SEEDS, STEP, Runs, capacity, climb, label, settings_of, with_interval
 
-RATES = {"rtx-4090": (1, 3, 6), "l40s": (1, 3, 6), "a100-80gb": (4, 7, 12)}
-CELLS = [(gpu, rate) for gpu, rates in RATES.items() for rate in rates]
-SCENARIOS = {"deadlines": "azure-replay", "streaming": "streaming"}
-TRUTH = {"prediction.source": "truth"}
-SEARCH = {"radio.model": "none", "seed": 1, "workload.trace.max_requests": 1200}
-# What is tuned of a baseline. Depth 0 stands for its AD form.
-CAPS = {
-    "seats": (4, 6, 8, 11, 16, 23, 32, 45, 64, 90, 128, 256),
-    "places": (0, 1, 2, 4, 8, 16, 64),
-    "depth": (0, 1, 2, 3, 4, 5),
-    "order": ("fcfs", "edf"),
-    "screened": (False, True),
+REQUESTS = 800  # in a run, on average
+CARDS = ("rtx-4090", "l40s", "a100-80gb")
+HIGHEST_RATES = dict(zip(CARDS, (6, 6, 12), strict=True))
+LOADS = (0.1, 0.5, 1, 1.5, 3)  # times the queue's capacity
+
+
+def lognormal(mean, cv):
+    return {"dist": "lognormal", "mean": mean, "cv": cv}
+
+
+def uniform(low, high):
+    return {"dist": "uniform", "low": low, "high": high}
+
+
+def kind(name, prompt, output, **limits):
+    return {"name": name, "input_tokens": prompt, "output_tokens": output, "acceptance": uniform(0.5, 0.85)} | limits
+
+
+_TURNS = {"turns": 4, "think_s": {"dist": "exponential", "mean": 4}, "shared_prefix_tokens": 1000}
+KINDS = {
+    "Fixed deadlines": [
+        kind("lookup", lognormal(600, 0.8), uniform(10, 80), deadline_s=3.5),
+        kind("summary", lognormal(1800, 0.6), lognormal(150, 0.5), deadline_s=12),
+    ],
+    "By the token": [kind("chat", lognormal(1150, 1), lognormal(210, 0.8), deadline_s=1, deadline_per_token_s=0.05)],
+    "Streaming": [
+        kind("voice", lognormal(500, 0.7), lognormal(80, 0.6), ttft_limit_s=0.6, tpot_limit_s=0.05, itl_limit_s=0.15),
+        kind("chat", lognormal(1400, 0.8), lognormal(200, 0.8), ttft_limit_s=3, tpot_limit_s=0.08),
+    ],
+    "Sessions": [kind("session", uniform(100, 700), lognormal(120, 0.6), ttft_limit_s=1, tpot_limit_s=0.05, **_TURNS)],
 }
 
 
-class Runs:
-    """Runs scenarios, and keeps their figures in a file if it is given one."""
+class Workload:
+    def __init__(self, runs, gpu, classes):
+        self._runs, self._turns = runs, classes[0].get("turns", 1)
+        self._settings = {"server.gpu": gpu, "server.model": "llama-3.1-8b", "server.draft": "llama-3.2-1b"}
+        self._settings |= {"workload.classes": classes, "radio": {"model": "none"}}
 
-    def __init__(self, path, extra):
-        self._path, self._extra = path, extra
-        lines = path.read_text().splitlines() if path and path.exists() else []
-        self._known = dict(map(json.loads, lines))
+    def on_time(self, policy, rate, seeds=SEEDS):
+        arrivals = {"rate_per_s": round(rate / self._turns, 4), "duration_s": round(REQUESTS / rate, 2)}
+        return self._runs.on_time("gateway", self._settings | {"workload.arrivals": arrivals} | policy, seeds)
 
-    def one(self, name, settings):
-        """The percentages of requests, and of output tokens, that were on time."""
-        settings = {"prediction.source": "history", "workload.trace.max_requests": 2500} | settings | self._extra
-        if (key := json.dumps([name, settings], sort_keys=True)) not in self._known:
-            rows = simulator.run(simulator.load(shared(f"scenarios/{name}.toml"), settings)).requests
-            on_time = rows["outcome"] == "on_time"
-            self._known[key] = [100 * on_time.mean(), 100 * np.average(on_time, weights=rows["output_tokens"])]
-            if self._path:
-                with self._path.open("a") as file:
-                    print(json.dumps([key, self._known[key]]), file=file)
-        return self._known[key]
+    def capacity(self, policy, near, seeds=SEEDS):
+        return capacity(lambda rate: self.on_time(policy, rate, seeds).mean(), near)
 
-    def seeds(self, name, settings, count):
-        return np.array([self.one(name, settings | {"seed": seed}) for seed in range(1, count + 1)]).T
+    def best_at(self, rate, starts, seeds):
+        return climb(lambda queue: self.on_time(settings_of(queue), rate, seeds).mean(), starts)
 
-
-def baseline(seats, places, depth, order, screened):
-    return {
-        "policy": f"{order}-{'sd' if depth else 'ad'}",
-        "server.max_sequences": seats,
-        "server.max_waiting": places,
-        "server.draft_tokens": depth or 1,
-        "policy_options.drop_hopeless": screened,
-    } | (TRUTH if order == "fcfs" and not screened else {})  # which reads no prediction, and runs faster so
+    def best_queue(self):
+        """The queue with the highest capacity, and that. It is tuned just above its capacity, on two of the seeds."""
+        queue, rate = PLAIN | {"budget": 512}, 4
+        for _ in range(2):
+            rate = self.capacity(settings_of(queue), rate, SEEDS[:2]) or 1
+            queue = self.best_at(STEP ** (int(log(rate, STEP)) + 1), [queue, queue | {"depth": 0}], SEEDS[:2])
+        return queue, self.capacity(settings_of(queue), rate)
 
 
-def best_baseline(runs, name, cell):
-    """Climbs from AD and from SD, one setting at a time, on the table's first 1,200 requests with no radio."""
-
-    def settings(place):
-        return {key: values[index] for (key, values), index in zip(CAPS.items(), place, strict=True)}
-
-    def share(place):
-        return runs.one(name, cell | baseline(**settings(place)) | SEARCH)[0]
-
-    def climb(place, axes):
-        start = None
-        while place != start:
-            start = place
-            for axis in axes:
-                for step in (1, -1):
-                    while 0 <= place[axis] + step < len(list(CAPS.values())[axis]):
-                        moved = (*place[:axis], place[axis] + step, *place[axis + 1 :])
-                        if share(moved) <= share(place):
-                            break
-                        place = moved
-        return place
-
-    plain = climb((6, 1, 0, 0, 0), (0, 1))
-    drafting = climb((*plain[:2], 1, 0, 0), (0,))
-    return settings(climb(max(plain, drafting, key=share), range(len(CAPS))))
+def workloads(runs):
+    for name, classes in KINDS.items():
+        for gpu in CARDS:
+            yield f"{name} | `{gpu}`", Workload(runs, gpu, classes)
 
 
-def with_interval(values, sign=""):
-    mean, _, high = mean_interval(values)
-    return f"{mean:{sign}.1f} ± {high - mean:.1f}"
+def capped(queue):
+    """Starts for a climb under overload."""
+    caps = [{"seats": seats, "places": 1} for seats in (16, 32, 64)]
+    return [queue, *(queue | cap for cap in caps), queue | caps[1] | {"depth": 0}]
 
 
-def print_rows(header, row):
-    print("\n| GPU | Rate |", " | ".join(header), "|\n" + "|---" * (len(header) + 2) + "|")
-    for gpu, rate in CELLS:
-        texts = row({"server.gpu": gpu, "workload.trace.rate_per_s": rate})
-        print(f"| `{gpu}` | {rate} |", " | ".join(texts), "|", flush=True)
+def print_capacities(runs, live):
+    ratios = []
+    for name, workload in workloads(runs):
+        queue, rate = workload.best_queue()
+        ratios.append((ours := workload.capacity(live, rate * STEP) if live else rate) / rate)
+        print(f"| {name} | {ours:.1f} | {rate:.1f} | {ratios[-1]:.2f} | {label(queue)} |", flush=True)
+    print(f"Mean ratio {np.mean(ratios):.2f}, least {min(ratios):.2f}")
 
 
-def against_baselines(runs, name, seeds):
-    losses = []
-
-    def row(cell):
-        cap = best_baseline(runs, name, cell)
-        live, told, capped = (
-            runs.seeds(name, cell | settings, seeds)
-            for settings in ({"policy": "live"}, {"policy": "live"} | TRUTH, baseline(**cap))
-        )
-        losses.append(told[0] - live[0])
-        label = f"`{baseline(**cap)['policy']}` {cap['seats']} + {cap['places']}"
-        label += f", depth {cap['depth']}" * bool(cap["depth"]) + ", screened" * cap["screened"]
-        tokens = (f"{each[1].mean():.0f}" for each in (live, capped))
-        return [with_interval(live[0]), with_interval(capped[0]), *tokens, label, f"{told[0].mean():.1f}"]
-
-    print_rows(["`live`", "Best cap", "Tokens: `live`", "Tokens: cap", "The cap", "`live`, told"], row)
-    print("\nMean loss to not knowing lengths:", with_interval(np.mean(losses, axis=0)))
+def print_loads(runs, live):
+    """Points on time that `live` is ahead. Above the queue's capacity, it is tuned again for each load."""
+    for name, workload in workloads(runs):
+        (queue, most), leads = workload.best_queue(), []
+        for load in LOADS:
+            rate = STEP ** round(log(load * most, STEP)) if 0.1 < load < 3 else load * most
+            if load > 1:
+                queue = workload.best_at(rate, capped(queue), SEEDS[:1])
+            theirs = workload.on_time(settings_of(queue), rate)
+            leads.append(with_interval((workload.on_time(live, rate) if live else theirs) - theirs, "+"))
+        print(f"| {name} |", " | ".join(leads), "|", flush=True)
 
 
-def against_single_modes(runs, name, seeds):
-    gains = []
-
-    def row(cell):
-        live, plain = (runs.seeds(name, cell | {"policy": policy}, seeds)[0] for policy in ("live", "live-ad"))
-        drafting = [cell | {"policy": "live-sd", "server.draft_tokens": depth} for depth in (1, 2, 3)]
-        best = max(drafting, key=lambda settings: runs.one(name, settings | {"seed": 1})[0])
-        fixed = runs.seeds(name, best, seeds)[0]
-        gains.append(live - max(plain, fixed, key=np.mean))
-        shares = [f"{each.mean():.1f}" for each in (live, plain, fixed)]
-        return [*shares, str(best["server.draft_tokens"]), with_interval(gains[-1], "+")]
-
-    print_rows(["`live`", "`live-ad`", "`live-sd`", "Its depth", "Gain"], row)
-    print("\nMean gain over the better of live-ad and live-sd:", with_interval(np.mean(gains, axis=0), "+"))
+def print_overload(runs, live):
+    for name in ("azure-replay", "streaming"):
+        for gpu, rate in HIGHEST_RATES.items():
+            path = shared(f"scenarios/{name}.toml")
+            cell = {"server.gpu": gpu, "workload.trace.rate_per_s": rate, "workload.trace.max_requests": 2500}
+            short = cell | {"radio.model": "none", "workload.trace.max_requests": 1200}
+            starts = capped(PLAIN | {"depth": 1, "budget": 512})[1:]
+            queue = climb(lambda each: runs.on_time(path, short | settings_of(each), [1])[0], starts)  # noqa: B023
+            theirs = runs.on_time(path, cell | settings_of(queue))
+            ours = runs.on_time(path, cell | live) if live else theirs
+            figures = with_interval(ours), with_interval(theirs), f"{ours.mean() / theirs.mean():.2f}", label(queue)
+            print(f"| {name} | `{gpu}` | {rate} |", " | ".join(figures), "|", flush=True)
 
 
 def main():
+    tables = {"capacity": print_capacities, "loads": print_loads, "overload": print_overload}
     parser = argparse.ArgumentParser()
-    parser.add_argument("tables", nargs="*", help="deadlines, streaming or modes; all by default")
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument(
-        "--cache", type=Path, help="a file of finished runs, to go on from; delete it when code changes"
-    )
-    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("tables", nargs="*", help=f"{', '.join(tables)}; all by default")
+    parser.add_argument("--cache", type=Path, help="a file of finished runs; delete it when the code changes")
+    parser.add_argument("--queues-only", action="store_true", help="fill the cache with the queues' runs")
     arguments = parser.parse_args()
-    extra = {key: parse_value(value) for key, value in (setting.split("=", 1) for setting in arguments.set)}
-    runs = Runs(arguments.cache, extra)
-    for table in arguments.tables or [*SCENARIOS, "modes"]:
-        if table == "modes":
-            against_single_modes(runs, SCENARIOS["deadlines"], arguments.seeds)
-        else:
-            against_baselines(runs, SCENARIOS[table], arguments.seeds)
+    runs = Runs(arguments.cache)
+    for table in arguments.tables or tables:
+        tables[table](runs, None if arguments.queues_only else LIVE)
 
 
 if __name__ == "__main__":

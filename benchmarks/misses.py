@@ -9,8 +9,8 @@ from typing import Any
 import simulator
 from benchmarks.harness import Figure
 
-_STATIC, _PLANNING = ("balance", "ad-only"), ("balance", "ad-only", "live")
-_EVERY = (*_PLANNING, "fcfs-ad", "edf-sd")
+_STATIC = "balance", "ad-only"
+_EVERY = (*_STATIC, "live", "fcfs-ad", "edf-sd")
 _FEWEST_MISSES = 20  # in a run whose own share is judged
 
 
@@ -39,8 +39,8 @@ _PLANTS: dict[str, tuple[tuple[str, ...], dict[str, Any], dict[str, Any]]] = {
     "compute": (_EVERY, _arrivals(10) | {"server.slowdown": 2.5}, _arrivals(3) | {"server.slowdown": 2.5}),
     "infeasible": (_EVERY, _HOPELESS, _HOPELESS),
     "network": (_EVERY, {"network.servers": [{"delay_s": 2.3}]}, {"network.servers": [{"delay_s": 5}]}),
-    "epoch": (_PLANNING, {"server.epoch_s": 5}, {"server.epoch_s": 20}),
-    "prediction": (_PLANNING, _arrivals(2, 1500) | _GUESSING, _arrivals(0.6, 1500) | _GUESSING),
+    "epoch": (_STATIC, {"server.epoch_s": 5}, {"server.epoch_s": 20}),
+    "prediction": (_STATIC, _arrivals(2, 1500) | _GUESSING, _arrivals(0.6, 1500) | _GUESSING),
     "outage": (_EVERY, _FAILING, _FAILING),
 }
 

@@ -92,7 +92,7 @@ class Simulation:
         if until_s is not None and not until_s >= self.now_s:
             raise InputError(f"until_s: the run is at {self.now_s:g} s, so it cannot go on until {until_s:g} s.")
         until = NEVER if until_s is None else ticks(until_s)
-        if pausing := until < NEVER:
+        if (pausing := until < NEVER) and until >= self._system.env.now:  # one that is over may have gone past it
             call_at(self._system.env, until, lambda: None)  # so that the clock reaches it
         step, peek = self._system.env.step, self._system.env.peek
         while peek() <= until:

@@ -67,6 +67,7 @@ def test_a_built_in_policy_gives_the_same_when_wrapped(overrides, drop_hopeless)
     class Wrapper:
         inner, calls = make_policy(overrides["policy"], **options), 0
         uses_draft, every_pass = getattr(inner, "uses_draft", True), getattr(inner, "every_pass", False)
+        keeps_views = getattr(inner, "keeps_views", True)
 
         def decide(self, view):
             Wrapper.calls += 1

@@ -93,7 +93,6 @@ class Answers:
         (Decision(depths={1: 1}), "not draftable"),
         (Decision(review_s=float("nan")), "review_s"),
         (Decision(quiet_s=float("inf")), "quiet_s"),
-        (Decision(stale_s=-1), "stale_s"),
     ],
 )
 def test_a_broken_rule_stops_the_run_and_names_the_policy(tmp_path, decision, rule):

@@ -24,7 +24,6 @@ CALM = {
     "radio": {"model": "fading", "radius_m": 60, "users": 8},
 }
 EVERY = ("balance", "fcfs-ad", "edf-ad", "live")
-PLANNING = ("balance", "live")  # the others neither wait for epochs nor look at predictions
 PLANTS = [
     ("radio", EVERY, {"radio.uplink.bandwidth_hz": 500}),
     ("radio", ["balance"], {"radio.uplink.bandwidth_hz": 2000}),  # each upload is in time, but holds up the rest
@@ -34,9 +33,9 @@ PLANTS = [
     ("compute", EVERY, {"events": [{"kind": "throttle", "start_s": 2, "factor": 6}]}),
     ("infeasible", EVERY, {"workload.classes.chat.deadline_s": 0.1}),
     ("network", EVERY, {"network.servers": [{"name": "far", "delay_s": 1.5}]}),
-    ("epoch", PLANNING, {"server.epoch_s": 5}),
-    ("epoch", PLANNING, {"server.decision_delay_s": 3}),
-    ("prediction", PLANNING, {"prediction.output_cv": 3, "workload.arrivals.duration_s": 150}),
+    ("epoch", ["balance"], {"server.epoch_s": 5}),
+    ("epoch", ["balance", "live"], {"server.decision_delay_s": 3}),
+    ("prediction", ["balance"], {"prediction.output_cv": 3, "workload.arrivals.duration_s": 150}),
     ("outage", EVERY, {"events": [{"kind": "outage", "start_s": 5, "duration_s": 5}]}),
 ]
 

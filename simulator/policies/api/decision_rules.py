@@ -13,7 +13,7 @@ from simulator.scenario.limits import MAX_DRAFT_TOKENS, MAX_SECONDS
 _WHOLE = (int, np.integer)
 _REAL = (*_WHOLE, float, np.floating)
 _MAPPING = (dict, Mapping)  # the first is much quicker to check for
-_QUIET, _STALE = (f"{name} is 0 to {MAX_SECONDS:g} seconds" for name in ("quiet_s", "stale_s"))
+_QUIET = f"quiet_s is 0 to {MAX_SECONDS:g} seconds"
 _DEPTH = f"depth is from 0 to {MAX_DRAFT_TOKENS}"
 _DEVICE_DEPTH = f"a depth on a device is a whole number from 1 to {MAX_DRAFT_TOKENS}"
 _NEEDS_DRAFT = "a depth above 0 needs a draft model, and needs it loaded"
@@ -28,10 +28,9 @@ def checked_decision(name: str, view: View, decision: Any) -> Decision:
 
     if not isinstance(decision, Decision):
         raise PluginError("policy", name, f"decide() must return a Decision, not {type(decision).__name__}")
-    review_s, quiet_s, stale_s = decision.review_s, decision.quiet_s, decision.stale_s
+    review_s, quiet_s = decision.review_s, decision.quiet_s
     require(review_s is None or (isinstance(review_s, _REAL) and review_s >= 0), "review_s is 0 or more seconds")
     require(isinstance(quiet_s, _REAL) and 0 <= quiet_s <= MAX_SECONDS, _QUIET)
-    require(isinstance(stale_s, _REAL) and 0 <= stale_s <= MAX_SECONDS, _STALE)
     cap, depth = decision.prefill_tokens, decision.depth
     require(cap is None or (isinstance(cap, _WHOLE) and cap >= 0), "prefill_tokens is a whole number, 0 or more")
     require(isinstance(depth, _WHOLE) and 0 <= depth <= MAX_DRAFT_TOKENS, _DEPTH)
@@ -58,7 +57,7 @@ def checked_decision(name: str, view: View, decision: Any) -> Decision:
     return Decision(
         list(map(int, admit)), list(map(int, reject)), depths, decision.draft_loaded, review_s, quiet_s,
         None if cap is None else int(cap), int(depth), bool(decision.by_deadline), bool(decision.drop_hopeless),
-        {int(number): int(drafts) for number, drafts in on_devices.items()}, int(device_depth), stale_s,
+        {int(number): int(drafts) for number, drafts in on_devices.items()}, int(device_depth),
         band_weights={int(number): float(weight) for number, weight in weights.items()},
     )  # fmt: skip
 

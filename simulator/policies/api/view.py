@@ -58,7 +58,6 @@ class View:
     max_sequences: int
     ended: Sequence[Ended] = ()  # since the last decision, however they did
     sets_band: bool = False  # the cells follow `Decision.band_weights`
-    fresh: bool = True  # False if jobs may be as earlier views showed them, which only `Decision.stale_s` allows
 
 
 @dataclass(frozen=True)
@@ -80,14 +79,15 @@ class Decision:
     device_depth: int = 0
     # By id, its weight in its cell, both ways. The others keep theirs, which starts at 1.
     band_weights: Mapping[int, float] = field(default_factory=dict, kw_only=True)
-    stale_s: float = 0.0  # views may show the jobs of earlier ones again, until the oldest is this old
 
 
 class ContinuousPolicy(Protocol):
     """Decides at epochs who joins the one running batch, and how deep each member drafts.
 
-    It may also have `uses_draft` (True by default: the draft starts loaded, if there is one), and `every_pass`
-    (False by default), with which it is asked before each pass that follows news, and not at epochs.
+    It may also have `uses_draft` (True by default: the draft starts loaded, if there is one); `every_pass`
+    (False by default), with which it is asked before each pass that follows news, and not at epochs; and
+    `keeps_views` (True by default). If that is False, it may read `running` only until `decide` returns, and the
+    server makes only the jobs that it reads.
     """
 
     def decide(self, view: View) -> Decision: ...

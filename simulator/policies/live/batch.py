@@ -1,113 +1,154 @@
-"""The batch as `live` expects it to go on. Between two looks at the server, it is moved on by this forecast alone."""
+"""The batch as `live` expects it to go on: its pace, its members' risk, their depths and their memory."""
 
-from collections.abc import Iterable
-from math import ceil, inf
+from collections.abc import Callable, Sequence
+from math import inf
 
-from simulator.policies.live.costs import Passes
-from simulator.policies.live.estimate import NO_LIMIT_S, Service
-from simulator.policies.live.objective import GAP_USED, SAFE, load, miss, slack
+from simulator.policies.live.costs import Costs
+from simulator.policies.live.need import Need, within
+from simulator.policies.live.prices import Prices
+from simulator.policies.live.tuning import Tuning
 
-_LEAST_CHUNK = 16  # prompt tokens that a pass must have time for
+_STEP_S = 0.1  # the delay by which the members' risk is probed
+_HORIZONS = (16, 64, 256, 1024)  # passes from now, at which the KV must fit
+_GAP_USED = 0.9  # the part of a limit on gaps that a pass may take; the rest is for the radio's jitter
 
 
 class Batch:
-    def __init__(self, members: dict[int, Service], passes: Passes) -> None:
-        """`members` are by id, in the order in which they prefill."""
-        self.members, self._passes = members, passes
-        self._pending = [member for member in members.values() if member.stall_s > 0]
-        self._gaps = any(member.gap_s < NO_LIMIT_S for member in members.values())
-        self.stall_s, self.pass_s, self.deepest = load(members.values(), passes.fixed_s)
-        margins = {}
-        for member in members.values():
-            mean_s, member.std_s = slack(member, self.stall_s, self.pass_s)
-            margins[member] = abs(mean_s)
-        self._by_risk = sorted(margins, key=margins.__getitem__)  # roughly; it lets `added_misses` stop early
+    """It is made at a review, and then told who joins and leaves. The others are taken to keep its pace."""
 
-    def advance(self, elapsed_s: float, gone: Iterable[int]) -> None:
-        """Prefills come first, and the rest of the time goes on passes."""
-        pending, left_s, passes = self._pending, elapsed_s, 0.0
-        while pending and left_s > 0:
-            first = pending[0]
-            needed_s = first.stall_s + first.chunks * self.pass_s
-            rest = 1 - left_s / needed_s if needed_s > left_s else 0.0
-            passes, left_s = passes + first.chunks * (1 - rest), left_s - needed_s
-            first.stall_s *= rest
-            first.chunks *= rest
-            if not rest:
-                del pending[0]
-        if left_s > 0:
-            passes += left_s / self.pass_s
-        for number in gone:
-            if (member := self.members.pop(number)).stall_s > 0:
-                pending.remove(member)
-            self._by_risk.remove(member)
-        for member in pending:
-            member.first_s -= elapsed_s
-        for member in self._by_risk:
-            member.passes = member.passes - passes if member.passes > passes else 0.0
-            member.due_s -= elapsed_s
-        self.stall_s, self.pass_s, self.deepest = load(self.members.values(), self._passes.fixed_s)
+    def __init__(self, members: list[Need], costs: Costs, prefill_share: float, tuning: Tuning) -> None:
+        """Later arrivals are expected to take `prefill_share` of the GPU's time for their prompts."""
+        self.members = {need.job.id: need for need in members}
+        self._tuning, self.costs, self._open = tuning, costs, 1 - prefill_share
+        target = costs.machine.target.cost
+        prompt_tokens = round(prefill_share / self._open * target.fixed_s / max(target.token_s, 1e-9) * 1.5)
+        self.passes = costs.passes(len(members) or 1, sum([need.depth + 1 for need in members]) or 1, prompt_tokens)
+        self.behind_s = sum([need.prompt_s for need in members if need.job.prefill_tokens])  # a delay for them all
+        self._add_up()
+        self.risk = self.harm(_STEP_S) / _STEP_S  # the misses that a second's delay would cause
 
-    def join(self, number: int, new: Service) -> None:
-        self.members[number] = new
-        self._pending.append(new)
-        self._gaps |= new.gap_s < NO_LIMIT_S
-        self.stall_s += new.stall_s
-        self.pass_s += self._slower_s(new)
-        if new.depth > self.deepest:
-            self.deepest = new.depth
-        mean_s, new.std_s = slack(new, self.stall_s, self.pass_s)
-        self._by_risk.insert(0 if mean_s < 1 else len(self._by_risk), new)
+    def _add_up(self) -> None:
+        work_s, context, self.deepest, member_s = 0.0, 0, 0, self.passes.member_s
+        for need in self.members.values():
+            work_s += need.work_s[need.depth] + member_s[need.depth]
+            context += need.job.input_tokens + need.job.generated_tokens
+            if need.depth > self.deepest:
+                self.deepest = need.depth
+        self.pass_s = self.passes.fixed_s[self.deepest] + work_s  # with no prompt in it
+        self.mixed_s = self.costs.mixed_s(len(self.members), context)
+        self.gapped = [need for need in self.members.values() if need.gap_s < inf]
+        self._on_time: float | None = None
 
-    def own_miss(self, new: Service) -> float:
-        """Its chance of a miss, were it to join. Infinite if that would break a limit on a first token or a gap."""
-        stall_s, pass_s, chunks = self.stall_s + new.stall_s, self.pass_s + self._slower_s(new), 0.0
-        if self.members:
-            for member in self._pending:
-                chunks += member.chunks
-            first_s, lost_s = stall_s + ceil(chunks + new.chunks) * pass_s, self.stall_s + ceil(chunks) * self.pass_s
-            if first_s > new.first_s:
-                return inf
-            for member in self._pending:
-                if lost_s <= member.first_s < first_s:
-                    return inf
-            if self._gaps or new.gap_s < NO_LIMIT_S:
-                least_s = self._passes.mixed_s + _LEAST_CHUNK * self._passes.token_s
-                if pass_s + least_s > min(self._gap_s(), new.gap_s) * GAP_USED:
-                    return inf
-        return miss(*slack(new, stall_s + int(chunks) * self.pass_s, pass_s))
+    def join(self, need: Need, stall_s: float) -> None:
+        self.members[need.job.id] = need
+        self.behind_s += stall_s
+        self._add_up()
 
-    def added_misses(self, new: Service, enough: float = inf) -> float:
-        """Those of the members, were it to join. The count stops at `enough`."""
-        stall_s, pass_s, slower_s, added = self.stall_s, self.pass_s, self._slower_s(new), 0.0
-        new_stall_s, new_passes = new.stall_s, new.passes
-        for member in self._by_risk:
-            passes = member.passes
-            mean_s = member.due_s - stall_s - passes * pass_s
-            delayed_s = mean_s - new_stall_s - slower_s * (passes if passes < new_passes else new_passes)
-            if delayed_s < SAFE * member.std_s:
-                added += miss(delayed_s, member.std_s) - miss(mean_s, member.std_s)
-                if added > enough:
+    def advance(self, elapsed_s: float, gone: Sequence[int]) -> None:
+        self.behind_s, self._on_time = max(self.behind_s - elapsed_s * (1 - self._open), 0), None
+        if [number for number in gone if self.members.pop(number, None)]:
+            self._add_up()
+
+    def period_s(self, new: Need | None = None) -> float:
+        """The time from one pass to the next, with a newcomer if there is one. Later prompts stretch it."""
+        if new is None:
+            return self.pass_s / self._open
+        return (self.pass_s + self.work_s(new) + self._deeper_s(new.depth)) / self._open
+
+    def work_s(self, need: Need) -> float:
+        return need.work_s[need.depth] + self.passes.member_s[need.depth]
+
+    def _deeper_s(self, depth: int) -> float:
+        return max(self.passes.fixed_s[depth] - self.passes.fixed_s[self.deepest], 0)
+
+    def harm(self, delay_s: float, new: Need | None = None) -> float:
+        """The misses that a delay would cause among the members, and a newcomer's share of each gap."""
+        period_s, members = self.period_s(), self.members.values()
+        if self._on_time is None:
+            self._on_time = sum([need.chance(period_s, self.behind_s) for need in members])
+        harm = self._on_time - sum([need.chance(period_s, self.behind_s + delay_s) for need in members])
+        if new and self.gapped:
+            slower_s = self.period_s(new)
+            harm += sum([need.within(period_s, need.gap_s) - need.within(slower_s, need.gap_s) for need in self.gapped])
+        return harm
+
+    def spare_s(self, prompted: Need) -> float:
+        """The time that the others' limits on gaps leave in a pass, for that one's prompt."""
+        gaps_s = [need.gap_s for need in self.gapped if need.gap_s > self.pass_s and need.job.id != prompted.job.id]
+        return min(gaps_s, default=inf) * _GAP_USED - self.pass_s - self.mixed_s
+
+    # Depths.
+
+    def second_price(self, prices: Prices) -> float:
+        """What a second of the GPU is worth, in misses."""
+        return max(self._tuning.caution * self.risk, prices.work) + self._tuning.latency_price * len(self.members)
+
+    def choose_depths(self, allowed: Callable[[Need], Sequence[int]], prices: Prices) -> None:
+        """A pass is as slow as its deepest member's drafts make it. Under each such cap, each takes its best depth."""
+        fixed_s, second = self.passes.fixed_s, self.second_price(prices)
+        caps = range(max(self.deepest - 1, 0), min(self.deepest + 2, len(fixed_s)))
+        periods_s = [(self.pass_s - fixed_s[self.deepest] + fixed_s[cap]) / self._open for cap in caps]
+        choices = [self._best(need, allowed(need), caps, periods_s, second, prices) for need in self.members.values()]
+        best = min(zip(*choices, strict=True), key=lambda each: sum([loss for loss, _ in each]), default=())
+        for need, (_, depth) in zip(self.members.values(), best, strict=True):
+            need.depth = depth
+        self._add_up()
+
+    def choose_depth(self, new: Need, allowed: Sequence[int], prices: Prices) -> None:
+        """For a newcomer. If it goes deeper than the members, they all wait for its drafts."""
+        second, least = self.second_price(prices), inf
+        caps = range(self.deepest, min(self.deepest + 2, len(self.passes.fixed_s)) if self.members else allowed[-1] + 1)
+        caps = caps if caps and caps[-1] >= allowed[0] else range(allowed[0], allowed[0] + 1)
+        periods_s = [(self.pass_s + self._deeper_s(cap)) / self._open for cap in caps]
+        for cap, (loss, depth) in zip(caps, self._best(new, allowed, caps, periods_s, second, prices), strict=True):
+            if (loss := loss + second * self._deeper_s(cap) * new.tokens * new.rounds[depth]) < least:
+                least, new.depth = loss, depth
+
+    def _best(
+        self, need: Need, allowed: Sequence[int], caps: range, periods_s: list[float], second: float, prices: Prices
+    ) -> list[tuple[float, int]]:
+        """For each cap, its least loss and the depth for that: its own miss, its work, and its stay."""
+        member_s, allowed_s, steepness = self.passes.member_s, need.allowed_s - self.behind_s, need.steepness
+        ways = []
+        for depth in allowed:
+            if depth <= caps[-1]:
+                count = need.tokens * need.rounds[depth]
+                taken_s = count * (need.work_s[depth] + member_s[depth]) + (need.warming_s if depth else 0)
+                stay = count * (self._tuning.latency_price + prices.memory * need.end_bytes[depth])
+                ways.append((depth, count, second * taken_s, stay))
+        choices = []
+        for cap, period_s in zip(caps, periods_s, strict=True):
+            worth = need.within(period_s, need.gap_s) if need.gap_s < inf else 1
+            least, best = inf, allowed[0]
+            for depth, count, work, stay in ways:
+                if depth > cap:
                     break
-        return added
+                if (loss := work + stay * period_s - worth * within(count * period_s, allowed_s, steepness)) < least:
+                    least, best = loss, depth
+            choices.append((least, best))
+        return choices
 
-    def prefill_tokens(self) -> int | None:
-        """The most that a pass can have within the members' limits on gaps, or None if they have none."""
-        if not self._gaps or (gap_s := self._gap_s()) >= NO_LIMIT_S:
-            return None
-        passes, mean_s = self._passes, self._passes.token_s
-        for member in self._pending:
-            if member.chunks:
-                work_s = member.stall_s - ceil(member.chunks) * passes.mixed_s
-                mean_s = max(mean_s, work_s / (member.chunks * passes.chunk_tokens))
-        token_s = max(2 * mean_s - passes.token_s, 1e-9)  # a prompt's last tokens attend to twice the mean context
-        return max(int((gap_s * GAP_USED - self.pass_s - passes.mixed_s) / token_s), _LEAST_CHUNK)
+    # Memory.
 
-    def _slower_s(self, new: Service) -> float:
-        """What it would add to P."""
-        fixed_s = self._passes.fixed_s
-        return new.work_s + fixed_s[new.depth] - fixed_s[self.deepest] if new.depth > self.deepest else new.work_s
-
-    def _gap_s(self) -> float:
-        """The tightest of the limits that are not already lost."""
-        return min([each.gap_s for each in self.members.values() if each.gap_s >= self.pass_s], default=inf)
+    def fits(self, new: Need, free_bytes: float, used_bytes: float) -> bool:
+        """Whether the KV that it and the members are expected to hold stays within the room."""
+        needs = [*self.members.values(), new]
+        growths = [need.end_bytes[need.depth] - need.now_bytes[need.depth] for need in needs]
+        if new.now_bytes[new.depth] + 2 * sum(growths) <= free_bytes:
+            return True
+        # Members may share their cached prefixes, and then hold less than their lengths say.
+        own = min(used_bytes / sum([need.now_bytes[need.depth] for need in needs[:-1]], 1.0), 1)
+        free_bytes -= new.now_bytes[new.depth] * max(own, new.job.prefill_tokens / new.job.input_tokens)
+        for passes in _HORIZONS:
+            if free_bytes < 0:
+                break
+            change = 0.0
+            for need, growth in zip(needs, growths, strict=True):
+                count = need.tokens * need.rounds[need.depth]
+                going = within(passes, count, 1.7 / (need.job.predicted_std / need.tokens + 0.1))
+                change += going * growth * passes / count - (1 - going) * own * need.now_bytes[need.depth]
+            if change > free_bytes:
+                return False
+            if change < 0:
+                break
+        return free_bytes >= 0

@@ -1,77 +1,67 @@
-"""The cost model as `live` reads it: tables by context and depth, so that a decision makes few calls of it."""
+"""The cost model as `live` reads it: by context and depth, summed from the passes of `hardware/round.py`."""
 
 from dataclasses import dataclass
-from math import ceil, log2
+from math import log2
 
 import numpy as np
 
+from simulator.hardware.engines import ENGINES
 from simulator.hardware.machine import Machine
 
 _CONTEXTS_AN_OCTAVE = 64
-ACCEPTANCES = 100
+_LEAST_CHUNK = 16  # prompt tokens in a pass
+_CHUNKS = 12  # sizes that are tried
 
 
-class CostTables:
-    """Each row of a table has an entry for each depth, from 0 to `deepest`."""
+@dataclass(frozen=True)
+class Passes:
+    """The time of a pass that does not depend on contexts. It bends with the tokens, so this is its tangent."""
 
-    def __init__(self, machine: Machine, deepest: int) -> None:
+    fixed_s: list[float]  # by the deepest member's depth
+    member_s: list[float]  # what a member adds to that, by its own depth
+    chunks: list[float]  # numbers of prompt tokens that a pass could carry, the smallest first
+    chunk_s: list[float]  # what each adds to the pass, beside the work on the prompt itself
+
+
+class Costs:
+    """A table's row is found by `bisect_left` in `contexts`, and has an entry for each depth from 0 to `deepest`."""
+
+    def __init__(self, machine: Machine, deepest: int, budget_tokens: int) -> None:
         self.machine, self.depths = machine, range(deepest + 1)
-        self.target, self.draft = machine.target.cost, machine.draft.cost if machine.draft else None
+        self._rounds = rounds = [machine.round(depth) for depth in self.depths]
+        self._budget_tokens, self._mixes_prefill = budget_tokens, ENGINES[machine.engine].mixes_prefill
         octaves = log2(machine.target.context_tokens) + 1 / _CONTEXTS_AN_OCTAVE
         contexts = np.unique(np.ceil(2 ** np.arange(0, octaves, 1 / _CONTEXTS_AN_OCTAVE)))
-        one, held = np.ones_like(contexts), contexts + machine.block_tokens / 2
-        work_s = [machine.round(depth).work_s(one, contexts) for depth in self.depths]
-        kv_bytes = [machine.sequence_bytes(held + depth, depth > 0) for depth in self.depths]
-        # By `bisect_left` in `contexts`: what a sequence adds to a pass and its drafts, and what it holds.
+        held = contexts + machine.block_tokens / 2
         self.contexts: list[float] = contexts[:-1].tolist()
-        self.work_s: list[list[float]] = np.array(work_s).T.tolist()
-        self.kv_bytes: list[list[float]] = np.array(kv_bytes).T.tolist()
+        # What a sequence adds to a round, and the KV that it holds.
+        work_s = [each.work_s(np.ones_like(contexts), contexts) for each in rounds]
+        kv_bytes = [machine.sequence_bytes(held + each.depth, each.depth > 0) for each in rounds]
+        self.work_s: list[list[float]] = np.transpose(work_s).tolist()
+        self.kv_bytes: list[list[float]] = np.transpose(kv_bytes).tolist()
 
-        # A round yields 1 + A + ... + A^depth tokens on average.
-        depths = np.array(self.depths)
-        reached = np.linspace(0, 1, ACCEPTANCES + 1)[:, None] ** depths
-        mean = reached.cumsum(axis=1)
-        variance = np.maximum((reached * (2 * depths + 1)).cumsum(axis=1) - mean**2, 0)
-        slope = np.gradient(1 / mean, 1 / ACCEPTANCES, axis=0)
-        # By acceptance: the rounds that a token takes, their variance, and the square of their slope in it.
-        self.yields: list[list[list[float]]] = np.dstack([1 / mean, variance / mean**3, slope**2]).tolist()
+    def mixed_s(self, sequences: int, context: float) -> float:
+        """What decoding sequences with that much context in all cost more in a pass that also has prompts."""
+        target = self.machine.target.cost
+        return target.decode_s(sequences, context, mixed=True) - target.decode_s(sequences, context)
 
-    def _drafting_s(self, depth: int, draft_s: float) -> float:
-        return draft_s * (len(self.machine.round(depth).passes) - 1) + self.target.check_s * (depth > 0)
+    def passes(self, sequences: int, tokens: int, prompt_tokens: int = 0) -> Passes:
+        """Around a batch of that many sequences and new tokens. Prompts fill a part of what a pass could hide."""
+        target, filled = self.machine.target.cost, tokens + prompt_tokens
+        now_s = target.batch_s(tokens, sequences)
+        token_s = float(target.batch_s(filled + 1, sequences) - target.batch_s(filled, sequences))
+        fixed_s = [float(now_s - tokens * token_s + drafts_s) for drafts_s in self._drafts_s(sequences)]
+        most = max(self._budget_tokens - tokens * self._mixes_prefill, 1)
+        least = min(_LEAST_CHUNK, most)
+        chunks = least * (most / least) ** (np.arange(_CHUNKS) / (_CHUNKS - 1))
+        # An engine that prefills first gives each chunk a whole pass of its own.
+        chunk_s = target.batch_s(chunks + tokens) - now_s if self._mixes_prefill else target.batch_s(chunks)
+        member_s = [token_s * (depth + 1) for depth in self.depths]
+        return Passes(fixed_s, member_s, chunks.round().tolist(), (chunk_s + 0 * chunks).tolist())
 
-    def passes(self, tokens: int, sequences: int, context: float, chunk_tokens: int) -> "Passes":
-        """Around a batch of that many new tokens, sequences and tokens of context."""
-        target, draft, sequences = self.target, self.draft, max(sequences, 1)
-        tokens = max(tokens, sequences)
-        now_s = float(target.batch_s(tokens))
-        token_s = float(target.batch_s(tokens + 1)) - now_s
-        draft_s = float(draft.batch_s(sequences)) if draft else 0.0
-        return Passes(
-            self,
-            [now_s - tokens * token_s + self._drafting_s(depth, draft_s) for depth in self.depths],
-            [token_s * (depth + 1) for depth in self.depths],
-            chunk_tokens,
-            target.decode_s(sequences, context, mixed=True) - target.decode_s(sequences, context),
-            tokens,
-            target.prefill_s(1.0),
-        )
-
-
-@dataclass(slots=True)
-class Passes:
-    """What does not depend on contexts. Where it bends, this is its tangent at the present batch."""
-
-    costs: CostTables
-    fixed_s: list[float]  # of a pass, by its deepest member's depth
-    member_s: list[float]  # what a member adds to that, by its own
-    chunk_tokens: int
-    mixed_s: float  # what the members cost more in a pass that also has prompts
-    tokens: int  # new ones, in a pass of the present batch
-    token_s: float  # the least work of a prompt's token
-
-    def prefill_s(self, tokens: float, context: float) -> float:
-        """What a prompt adds to the passes of the present batch."""
-        target, count, extra_s = self.costs.target, ceil(tokens / self.chunk_tokens), self.mixed_s
-        if not target.linear:
-            extra_s += float(target.batch_s(self.tokens + tokens / count) - target.batch_s(self.tokens))
-        return target.prefill_s(tokens, context) + count * extra_s
+    def _drafts_s(self, sequences: int) -> list[float]:
+        """By depth: the fixed time that drafting adds to a round."""
+        draft, check_s = self.machine.draft, self.machine.target.cost.check_s
+        tokens = [[each.tokens for each in one.passes if each.of_draft] for one in self._rounds]
+        pass_s = {count: draft.cost.batch_s(sequences * count, sequences) for count in set().union(*tokens) if draft}
+        return [sum(map(pass_s.__getitem__, counts)) + check_s * bool(counts) for counts in tokens]

@@ -2,42 +2,31 @@
 
 from simulator.hardware.cost import PassCost
 from simulator.hardware.speculation import tokens_a_round
-from simulator.policies.api.view import Job
-from simulator.policies.live.estimate import NO_LIMIT_S, Options
+from simulator.policies.live.need import Need
 
 _PASSES_A_ROUND = 1.5  # its own, and on average half of the one in flight when its drafts arrive
 
 
-def offer_device(job: Job, options: Options, cost: PassCost, pass_s: float, deepest: int, trust: float) -> int:
-    """Rewrites its way under AD if it drafts on its device, or would gain by it. Returns its depth there, or 0.
-
-    `trust` is the drafts that a prediction of acceptance counts for.
-    """
+def offer_device(need: Need, cost: PassCost, pass_s: float, deepest: int, server_drafts: bool) -> int:
+    """Rewrites its need at depth 0 if it drafts on its device, or would gain by it. Returns its depth there, or 0."""
+    job = need.job
     assert job.device
-    service = options[0]
-    acceptance = (trust * job.acceptance + job.accepted) / (trust + job.accepted + job.refused)
     rounds = [
-        (depth, depth / job.device.decode_tokens_per_s + job.round_trip_s, tokens_a_round(acceptance, depth))
+        (depth, depth / job.device.decode_tokens_per_s + job.round_trip_s, tokens_a_round(need.acceptance, depth))
         for depth in range(1, deepest + 1)
     ]
     depth, away_s, tokens = min(rounds, key=lambda each: (each[1] + _PASSES_A_ROUND * pass_s) / each[2])
-    count, round_s = job.remaining_tokens / tokens, away_s + _PASSES_A_ROUND * pass_s
+    count, round_s = need.tokens / tokens, away_s + _PASSES_A_ROUND * pass_s
     # The device computes the prompt from when it sent it, and can draft only after that.
-    behind_s = max(job.input_tokens / job.device.prefill_tokens_per_s - job.waited_s - service.stall_s, 0)
+    behind_s = max(job.input_tokens / job.device.prefill_tokens_per_s - job.waited_s - need.prefill_s, 0)
     # The mode is for good, so nothing could rescue it later: it must be as quick as one draft on the server.
-    rival_s = job.remaining_tokens * pass_s / (tokens_a_round(acceptance, 1) if 1 in options else 1)
-    pays = behind_s + count * round_s < rival_s and behind_s + round_s < service.gap_s
+    rival_s = need.tokens * pass_s / (tokens_a_round(need.acceptance, 1) if server_drafts else 1)
+    pays = behind_s + count * round_s < rival_s and behind_s + round_s < need.gap_s
     if not (pays or job.device_depth):
         return 0
-    context = job.input_tokens + job.generated_tokens + job.remaining_tokens / 2
-    passes = count * _PASSES_A_ROUND + service.chunks
-    service.work_s += cost.decode_s(1.0, context, depth + 1) / _PASSES_A_ROUND - cost.decode_s(1.0, context)
-    service.growth_bytes *= service.passes / passes
-    service.passes = passes
-    service.due_s -= behind_s + count * away_s
-    service.due_std_s -= service.passes_std * away_s / tokens
-    service.passes_std *= _PASSES_A_ROUND / tokens
-    service.rounds_var = count * ((tokens - 1) / tokens * round_s / pass_s) ** 2  # as for geometric yields
-    if service.gap_s < NO_LIMIT_S:
-        service.gap_s = (service.gap_s - away_s) / 2
+    context = job.input_tokens + job.generated_tokens + need.tokens / 2
+    need.work_s = [cost.decode_s(1.0, context, depth + 1) / _PASSES_A_ROUND, *need.work_s[1:]]
+    need.rounds = [_PASSES_A_ROUND / tokens, *need.rounds[1:]]
+    need.away_s = (behind_s + count * away_s) / need.tokens
+    need.gap_s = (need.gap_s - away_s) / 2
     return depth

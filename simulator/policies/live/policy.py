@@ -14,7 +14,8 @@ from simulator.validation import Count, Section
 class _Live(Section):
     tuning: ClassVar[Tuning] = Tuning()
     uses_draft: ClassVar[bool] = True
-    every_pass: ClassVar[bool] = False
+    every_pass: ClassVar[bool] = True
+    keeps_views: ClassVar[bool] = False
     _scheduler: "Scheduler | None" = PrivateAttr(None)
 
     def decide(self, view: View) -> Decision:

@@ -1,155 +1,169 @@
-"""Prices the GPU's time and memory, from the best steady way to serve requests like the recent ones.
+"""Prices under overload, from the best steady way to serve requests like the recent ones.
 
 If a pass comes every T seconds, its fixed time takes a known part of the GPU, each request has a known chance of
-being on time, and those served share the rest of the time and the memory. That is a knapsack. A resource's price is
-how many more are served with a little more of it.
+being on time, and those served share the rest of the time and the memory. That is a knapsack, and so is each cell's
+uplink. A price is that at which the first request to be left out breaks even. It is 0 if nearly everyone fits.
 """
 
-from collections import deque, namedtuple
-from collections.abc import Callable, Sequence
-from math import inf
-from operator import attrgetter
-from struct import Struct
-from typing import Any
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from simulator.policies.api.view import Job, View
+from simulator.hardware.machine import Machine
 from simulator.policies.live.costs import Passes
-from simulator.policies.live.estimate import Options
-from simulator.policies.live.objective import ShadowPrices, miss, slack
+from simulator.policies.live.need import Need
 from simulator.policies.live.tuning import Tuning
+from simulator.policies.live.uploads import airtime_s
+from simulator.request import Floats
 
-_Singles = NDArray[np.float32]  # twice as quick as doubles here, and as good for prices
-
-_SPARE = np.geomspace(0.9, 0.08, 14, dtype=np.float32)  # the passes' fixed time over T
+_SPARE = np.geomspace(0.9, 0.08, 14)[:, None]  # the passes' fixed time over T
 _RECENT, _RECENT_S = 256, 120.0  # the arrivals that prices are made from
-_SWITCH = 0.01  # the part of them that loading or unloading the draft must gain
-_CAPS = 3  # this many of the depths are tried as the deepest, or up to one past the last that was best
-_WAIT_S = 0.05  # for a decision
-_QUIET, _QUIET_S = 0.15, 0.6  # news is gathered for this part of the time that the more urgent can wait, or this long
+_FEW = 8  # arrivals, which say too little
+_BURST = 1.3  # the draft is judged at this many times the load
+_SWITCH = 0.01  # the part of the arrivals that unloading the draft must gain
 
-_Services = namedtuple(
-    "_Services", "stall_s work_s passes due_s passes_std due_std_s rounds_var first_s gap_s end_bytes growth_bytes"
-)  # those attributes of many, as arrays
-_read, _ROW = attrgetter(*_Services._fields), Struct(f"{len(_Services._fields)}f")
+
+@dataclass(frozen=True)
+class Prices:
+    """In requests that would be shut out."""
+
+    work: float = 0.0  # of a second of the GPU
+    memory: float = 0.0  # of a byte for a second
+    period_s: float = 0.0  # T
+    members: float = 1.0  # in the batch
+    served: float = 1.0  # the part of the arrivals that is on time
+    arrivals_per_s: float = 0.0
+    patience_s: tuple[float, ...] = ()  # equally likely times for which an arrival's prompt could wait
+    airtime: Mapping[int, float] = field(default_factory=dict)  # of a second of each cell's uplink
+
+    def of(self, need: Need, taken_s: float) -> float:
+        """Of a request's memory, and of the time that it takes of the GPU."""
+        held = need.tokens * need.rounds[need.depth] * (need.now_bytes[need.depth] + need.end_bytes[need.depth]) / 2
+        return self.work * taken_s + self.memory * held * self.period_s
+
+    def blocked(self, queued_s: float) -> float:
+        """The arrivals whose first tokens would be late behind prompts that take so long."""
+        late_s = sum([queued_s - wait_s for wait_s in self.patience_s if wait_s < queued_s])
+        return late_s and late_s * self.arrivals_per_s / len(self.patience_s)
+
+
+class Arrivals(NamedTuple):
+    """An entry for each. The last three have a row for each depth."""
+
+    allowed_s: Floats
+    steepness: Floats
+    gap_s: Floats
+    worth: Floats  # its chance on an idle server
+    prefill_tokens: Floats
+    prefill_s: Floats
+    warming_s: Floats
+    draftable: Floats
+    cell: Floats
+    airtime_s: Floats
+    passes: Floats
+    work_s: Floats
+    kv_bytes: Floats
+
+    @classmethod
+    def of(cls, needs: list[Need]) -> "Arrivals":
+        rows = [
+            (need.allowed_s, need.steepness, need.gap_s, need.first_chance(need.prefill_s + airtime_s(job) + 1e-9),
+             job.prefill_tokens, need.prefill_s, need.warming_s, job.draftable, job.cell, airtime_s(job), need.tokens,
+             *need.rounds, *need.work_s, *need.now_bytes, *need.end_bytes)
+            for need in needs for job in [need.job]
+        ]  # fmt: skip
+        table = np.array(rows).T
+        rounds, work_s, now_bytes, end_bytes = np.split(table[11:], 4)
+        return cls._make([*table[:10], rounds * table[10], work_s, (now_bytes + end_bytes) / 2])
 
 
 class Pricer:
-    """Keeps what follows from the recent arrivals: the prices, whether the draft pays, and how long they can wait."""
+    """Keeps the prices, and whether the draft is worth its memory."""
 
     def __init__(self, depths: list[int], tuning: Tuning) -> None:
-        self.prices, self.draft_wanted, self.quiet_s, self.rate_per_s = ShadowPrices(), max(depths) > 0, 0.0, 0.0
-        self.depths, self._depths, self._tuning = depths[:_CAPS], depths, tuning
-        self._recent: deque[tuple[float, Job, Passes, bytes]] = deque(maxlen=_RECENT)
-        self._seen, self._unseen, self._updated_s = 0, 0, 0.0
+        self.prices, self.draft_wanted = Prices(), max(depths) > 0
+        self._depths, self._tuning = depths, tuning
+        self._recent: deque[tuple[float, Need]] = deque(maxlen=_RECENT)
+        self._seen = self._unseen = 0
 
-    def note(self, now_s: float, job: Job, options: Options, passes: Passes) -> None:
-        """Takes in an arrival, if it has some limit. Its `options` are at all of `depths`, if it is draftable."""
-        if job.deadline_s < inf or min(job.timeout_s, job.ttft_limit_s, job.tpot_limit_s, job.itl_limit_s) < inf:
-            self._recent.append((now_s, job, passes, packed(options, self.depths)))
-            self._unseen += 1
-
-    def is_due(self, now_s: float) -> bool:
-        return self._unseen >= max(len(self._recent) // 2, 4) or now_s >= self._updated_s + _RECENT_S / 4
-
-    def update(self, view: View, passes: Passes, estimate: Callable[[Job], Options]) -> None:
-        recent, tuning, was_wanted = self._recent, self._tuning, self.draft_wanted
-        self._seen += self._unseen
-        self._unseen, self._updated_s, self.draft_wanted = 0, view.now_s, max(self.depths) > 0
+    def note(self, now_s: float, need: Need) -> bool:
+        """Takes in an arrival that has some limit. Returns whether the prices are due for an update."""
+        recent = self._recent
+        recent.append((now_s, need))
+        self._seen, self._unseen = self._seen + 1, self._unseen + 1
         # The earlier half is left out, since predictions from history start poor.
-        while recent and (recent[0][0] < view.now_s - _RECENT_S or len(recent) > max(self._seen // 2, 16)):
+        while recent[0][0] < now_s - _RECENT_S or len(recent) > max(self._seen // 2, 2 * _FEW):
             recent.popleft()
-        if len(recent) < 4:
-            self.prices, self.quiet_s = ShadowPrices(), 0.0
-            return
-        row_bytes = len(self.depths) * _ROW.size
-        rows = [
-            row
-            if then.costs is passes.costs and then.member_s == passes.member_s and len(row) == row_bytes
-            else packed(estimate(job), self.depths)
-            for _, job, then, row in recent
-        ]
-        service = _Services(*(table := unpacked(rows)))
-        fixed_s = np.array([passes.fixed_s[depth] for depth in self.depths], np.float32)
-        alone_s = service.stall_s + service.passes * (fixed_s[:, None] + service.work_s)
-        wait_s = np.minimum(service.due_s - alone_s, service.first_s - service.stall_s).max(axis=0)
-        short_s, typical_s = np.sort(wait_s.clip(0, _RECENT_S))[[len(recent) // 5, len(recent) // 2]].tolist()
-        self.quiet_s = min(short_s * _QUIET, _QUIET_S)
-        span_s = view.now_s - recent[0][0] + typical_s / 4 + 1e-3  # a burst is spread over the time that it can wait
-        self.rate_per_s = len(recent) / span_s
+        if len(recent) < _FEW:
+            self.prices = Prices()
+        return self._unseen >= max(len(recent) // 3, _FEW) <= len(recent)
 
-        def plan(loaded: bool) -> tuple[float, ShadowPrices, int]:
-            caps = len(self.depths) if loaded else 1
-            return steady_plan(table[:, :caps], span_s, fixed_s[:caps], view.machine.kv_room_bytes(loaded), tuning)
+    def update(self, machine: Machine, passes: Passes, mixed_s: float) -> None:
+        self._unseen, tuning = 0, self._tuning
+        # The rate of a few arrivals is uncertain, so it is taken at two standard deviations below what was seen.
+        span_s = (self._recent[-1][0] - self._recent[0][0] + tuning.horizon_s) * (1 + 2 / len(self._recent) ** 0.5)
+        arrivals, airtime = _price_cells(Arrivals.of([need for _, need in self._recent]), span_s, tuning)
+        counts = np.ceil(arrivals.prefill_tokens / np.array(passes.chunks)[:, None]).clip(1)
+        chunks_s = counts * (np.interp(arrivals.prefill_tokens / counts, passes.chunks, passes.chunk_s) + mixed_s)
+        arrivals = arrivals._replace(prefill_s=(arrivals.prefill_s + chunks_s.min(axis=0)).clip(0))
 
-        served, self.prices, cap = plan(self.draft_wanted)
-        if len(self.depths) > 1 and self.prices.memory:
-            without, prices, _ = plan(False)
-            if (without - served) / len(recent) > (_SWITCH if was_wanted else -_SWITCH):
-                self.draft_wanted, self.prices = False, prices
-        self.depths = self._depths[: max(cap + 2, _CAPS)]
+        def plan(loaded: bool, load: float = 1) -> Prices:
+            """Goes deeper for as long as that serves more."""
+            best = Prices(served=-1)
+            for depth in self._depths if loaded else [0]:
+                found = steady_plan(arrivals, passes, depth, span_s / load, machine.kv_room_bytes(loaded), tuning)
+                if found.served <= best.served and depth > 1:
+                    break
+                best = max(best, found, key=lambda each: each.served)
+            return best
 
-
-def packed(options: Options, depths: Sequence[int]) -> bytes:
-    """A request that cannot draft has AD in the place of every depth."""
-    return b"".join([_ROW.pack(*_read(options.get(depth) or options[0])) for depth in depths])
+        if len(self._depths) > 1:
+            gain = plan(False, _BURST).served - plan(True, _BURST).served
+            self.draft_wanted = gain < (_SWITCH if self.draft_wanted else _SWITCH / 4)
+        waits_s = np.sort([need.job.ttft_limit_s - need.job.waited_s - need.prompt_s for _, need in self._recent])
+        waits_s = (waits_s[waits_s > 0] - 3 * passes.fixed_s[0]).clip(0)
+        patience_s = tuple(waits_s[len(waits_s) // 16 :: len(waits_s) // 8 or 1].tolist())
+        rate = len(waits_s) / span_s
+        self.prices = replace(plan(self.draft_wanted), airtime=airtime, arrivals_per_s=rate, patience_s=patience_s)
 
 
-def unpacked(rows: list[bytes]) -> _Singles:
-    """With the axes [attribute, depth, request]."""
-    return np.frombuffer(b"".join(rows), np.float32).reshape(len(rows), -1, len(_Services._fields)).T.copy()
+def _price_cells(arrivals: Arrivals, span_s: float, tuning: Tuning) -> tuple[Arrivals, dict[int, float]]:
+    """With no worth for those that their cells have no time for, and each such cell's price."""
+    prices, worth = {}, arrivals.worth.copy()
+    for cell in set(arrivals.cell[arrivals.airtime_s > 0].tolist()) - {-1}:
+        order = np.flatnonzero(arrivals.cell == cell)
+        order = order[arrivals.airtime_s[order].argsort()]
+        left_out = order[arrivals.airtime_s[order].cumsum() > span_s]
+        if len(left_out) > tuning.least_excess * len(order):
+            prices[int(cell)], worth[left_out] = 1 / arrivals.airtime_s.item(left_out[0]), 0
+    return arrivals._replace(worth=worth), prices
 
 
 def steady_plan(
-    recent: _Singles, span_s: float, fixed_s: _Singles, room_bytes: float, tuning: Tuning
-) -> tuple[float, ShadowPrices, int]:
-    """How many of the arrivals of `span_s` could be on time, the prices, and which depth is the best cap."""
-    worth, work, held, stay = np.concatenate(
-        [_ranked(recent[:, : cap + 1], span_s, cap_s, room_bytes) for cap, cap_s in enumerate(fixed_s)], axis=1
+    arrivals: Arrivals, passes: Passes, depth: int, span_s: float, room_bytes: float, tuning: Tuning
+) -> Prices:
+    """For the arrivals of `span_s`, if all that can draft do so at that depth. Arrays are by T and request."""
+    depths = depth * arrivals.draftable.astype(int)
+    own, period_s = (depths, np.arange(len(depths))), passes.fixed_s[depth] / _SPARE
+    count, stall_s = arrivals.passes[own], arrivals.prefill_s + arrivals.warming_s * (depths > 0)
+    ratio = np.minimum((arrivals.allowed_s - stall_s - arrivals.airtime_s) / count, arrivals.gap_s) / period_s
+    chance = arrivals.worth * (1 - 1 / (1 + ratio.clip(0, 10) ** arrivals.steepness))
+    work_s = stall_s + count * (arrivals.work_s[own] + np.take(passes.member_s, depths))
+    time, stay = work_s.clip(1e-6) / span_s / (1 - _SPARE), count * period_s / span_s
+    memory = stay * arrivals.kv_bytes[own] / room_bytes
+
+    value = chance / (time + memory)
+    order = np.arange(len(_SPARE))[:, None], (-value).argsort(axis=1)
+    fits = (time[order].cumsum(axis=1) <= 1) & (memory[order].cumsum(axis=1) <= 1)
+    served = (chance[order] * fits).mean(axis=1)
+    best = int(served.argmax())
+    taken, left_out = np.split(order[1][best], [fits[best].sum()])
+    short = chance[best, left_out].sum() > tuning.least_excess * len(depths)
+    margin = float(value[best, left_out[0]]) / span_s if short else 0.0
+    members = max(float(stay[best, taken].sum()), 1)
+    return Prices(
+        margin / (1 - _SPARE.item(best)), margin / room_bytes, period_s.item(best), members, served.item(best)
     )
-    open_time = np.tile(1 - _SPARE, len(fixed_s))
-    time_used, memory_used = work.cumsum(axis=1) / open_time[:, None], held.cumsum(axis=1)
-
-    # The load is never steady, so each plan is also tried with less and more of each resource.
-    less, more = 1 - tuning.spread, 1 + tuning.spread
-    times, memories = np.array([(1, 1), (less, 1), (more, 1), (1, less), (1, more)], np.float32).T[:, :, None, None]
-    chosen = (time_used <= times) & (memory_used <= memories)
-    served = (worth * chosen).sum(axis=2)
-    plan = served.mean(axis=0).argmax()
-    _, less_time, more_time, less_memory, more_memory = (served.max(axis=1) / (2 * tuning.spread * span_s)).tolist()
-    busy, time = float(work[plan] @ chosen[0, plan]), open_time.item(plan)
-    if not busy:
-        return 0.0, ShadowPrices(), len(fixed_s) - 1
-    prices = ShadowPrices(
-        work=(more_time - less_time) / time,
-        memory=(more_memory - less_memory) / room_bytes,
-        pace=tuning.pace_price * served.item(0, plan) / span_s,
-        spare=(1 - busy) * tuning.headroom,
-        members=float(stay[plan] @ chosen[0, plan]) * (1 - time) / (1 - busy),
-    )
-    return float(served[:, plan].mean()), prices, int(plan) // len(_SPARE)
-
-
-def _ranked(recent: _Singles, span_s: float, fixed_s: float, room_bytes: float) -> _Singles:
-    """By T and request, the best value first: its chance, and its parts of the time, the memory and the batch."""
-    service: Any = _Services(*recent[:, :, None])  # [depth, T, request]
-    period_s: Any = (fixed_s / _SPARE)[:, None]
-    rows = np.empty((4, recent.shape[1], len(_SPARE), recent.shape[2]), np.float32)
-    chance, work, held, stay = rows
-    chance[:] = 1 - miss(*slack(service, service.stall_s + _WAIT_S, period_s), np.tanh)
-    chance *= period_s <= np.minimum(service.gap_s, service.first_s - service.stall_s)
-    work[:] = (service.stall_s + service.passes * service.work_s) / span_s
-    stay[:] = service.passes * (period_s / span_s)
-    held[:] = stay * ((service.end_bytes - service.growth_bytes * service.passes / 2) / room_bytes)
-    value = chance / (work / (1 - _SPARE[:, None]) + held + 1e-12)
-
-    best, depths = value[0], np.zeros(value.shape[1:], int)
-    for depth in range(1, len(value)):
-        depths[value[depth] > best] = depth
-        best = np.maximum(best, value[depth])
-    order = (-best).argsort(axis=1) + np.arange(0, best.size, best.shape[1])[:, None]
-    ranked: _Singles = rows.reshape(4, -1).take(depths.take(order) * best.size + order, axis=1)
-    ranked *= ranked[0] > 0.5
-    return ranked

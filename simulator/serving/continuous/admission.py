@@ -31,7 +31,7 @@ class AdmissionController:
         self.pending: Queue[Sequence] = Queue()
         self._policy, self._name, self._scheduler, self._log = policy, name, scheduler, log
         self._admit, self._reject, self._screen, self._settings = admit, reject, screen, log.settings
-        self._observer = Observer(scheduler, log.settings, log.sets_band)
+        self._observer = Observer(scheduler, log.settings, log.sets_band, getattr(policy, "keeps_views", True))
         self.ended = self._observer.ended
         self._every_pass = bool(getattr(policy, "every_pass", False))
         self._epoch, self._delay = ticks(log.settings.epoch_s), ticks(log.settings.decision_delay_s)
@@ -99,9 +99,7 @@ class AdmissionController:
         waiting = self.pending.smallest(self._settings.max_candidates)
         self._log.limited_epochs += len(self.pending) > len(waiting)
         view, shown = self._observer.view(now, machine, waiting)
-        decision = checked_decision(self._name, view, self._policy.decide(view))
-        self._observer.stale = ticks(decision.stale_s)
-        return decision, shown
+        return checked_decision(self._name, view, self._policy.decide(view)), shown
 
     def _plan_next(self, decision: Decision, shown: dict[int, Sequence], now: int) -> None:
         busy = self._scheduler.running or self._scheduler.waiting.size or self._scheduler.uploading
@@ -154,8 +152,7 @@ class AdmissionController:
         for number, weight in decision.band_weights.items():
             shown[number].client.claim_band(weight)
 
-        # What the others wait for need be no fresher than the policy's own view.
-        if decision.reject or (self.pending and self._observer.fresh):
+        if decision.reject or self.pending:
             short = self._memory_is_short(shown, machine)
             self._clock.switch("memory" if short else "compute", now)
             for sequence in map(shown.__getitem__, decision.reject):

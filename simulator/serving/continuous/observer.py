@@ -1,7 +1,8 @@
 """Builds what a continuous policy sees: predictions and what has happened, and never the truth."""
 
+from collections import abc
 from dataclasses import dataclass
-from itertools import filterfalse
+from functools import partial
 from math import inf
 from typing import Any
 
@@ -13,33 +14,44 @@ from simulator.scenario.server import ServerSettings
 from simulator.serving.continuous.scheduler import Scheduler
 from simulator.serving.continuous.sequence import DECODING, GONE, PREFILLING, UPLOADING, WAITING, Sequence
 
-_LINK_FRESH = ticks(4.0)  # how long a downlink estimate is kept, beyond the staleness that the policy allows
+_LINK_FRESH = ticks(4.0)  # how long a downlink estimate is kept
 
 
 @dataclass(slots=True)
 class _Known:
     """What changes seldom of a sequence, and is kept between views."""
 
-    sender: dict[str, Any]
+    fields: dict[str, Any]  # of its `Job`
     link_until: int = 0
-    lag_s: float = 0.0
-    download_s: float = 0.0
     forecast_until: float = 0  # the count of tokens at which its predicted length changes
 
 
+class _Jobs(abc.Sequence[Job]):
+    """Makes each job when it is read, which must be before the server goes on."""
+
+    def __init__(self, sequences: list[Sequence], make: abc.Callable[[Sequence], Job]) -> None:
+        self._sequences, self._make = sequences, make
+
+    def __len__(self) -> int:
+        return len(self._sequences)
+
+    def __iter__(self) -> abc.Iterator[Job]:
+        return map(self._make, self._sequences)
+
+    def __getitem__(self, place: Any) -> Any:
+        found = self._sequences[place]
+        return tuple(map(self._make, found)) if isinstance(place, slice) else self._make(found)
+
+
 class Observer:
-    def __init__(self, scheduler: Scheduler, settings: ServerSettings, sets_band: bool) -> None:
+    def __init__(self, scheduler: Scheduler, settings: ServerSettings, sets_band: bool, keeps_views: bool) -> None:
+        self._keeps_views = keeps_views
         self._scheduler, self._settings, self._sets_band = scheduler, settings, sets_band
         # Since the last view.
         self.arrived: list[Sequence] = []
         self.finished: list[Sequence] = []
         self.ended: list[Ended] = []
         self._known: dict[Sequence, _Known] = {}
-        self.stale = 0  # how old the policy lets its jobs be
-        self.fresh = True  # the last view was
-        self._jobs: dict[Sequence, Job] = {}
-        self._since = 0  # when the oldest of them was made
-        self._machine: Machine | None = None  # and on what
 
     def forget(self, sequence: Sequence) -> None:
         """For one that has left. The `finished` are forgotten once a view has shown them."""
@@ -50,20 +62,14 @@ class Observer:
         scheduler, settings = self._scheduler, self._settings
         shown = [*waiting, *scheduler.running, *(scheduler.waiting if scheduler.waiting.size else ())]
         shown += scheduler.uploading
-        self.fresh = now >= self._since + self.stale or machine is not self._machine
-        if self.fresh:
-            self._since, self._jobs, self._machine = now, {}, machine
-        made = self._jobs
-        for sequence in filterfalse(made.__contains__, shown + self.arrived):
-            made[sequence] = self._job(sequence, now)
-        jobs = tuple(map(made.__getitem__, shown))
+        running = _Jobs(shown[len(waiting) :], partial(self._job, now=now))
         ready = scheduler.kv.gpu.draft_ready
         view = View(
             now_s=now / SECOND,
             machine=machine,
-            waiting=jobs[: len(waiting)],
-            running=jobs[len(waiting) :],
-            arrived=tuple(map(made.__getitem__, self.arrived)),
+            waiting=tuple([self._job(sequence, now) for sequence in waiting]),
+            running=running[:] if self._keeps_views else running,
+            arrived=tuple([self._job(sequence, now) for sequence in self.arrived]),
             finished=tuple([self._job(sequence, now) for sequence in self.finished]),
             free_bytes=max(scheduler.free_bytes(), 0),
             draft_loaded=ready < NEVER,
@@ -74,7 +80,6 @@ class Observer:
             max_sequences=settings.max_sequences,
             ended=tuple(self.ended),
             sets_band=self._sets_band,
-            fresh=self.fresh,
         )
         for sequence in self.finished:
             self.forget(sequence)
@@ -98,43 +103,48 @@ class Observer:
         deadline, per_token = request.deadline, request.deadline_per_token
         left_s = inf if deadline == NEVER else (deadline - now + per_token * (length - request.output_tokens)) / SECOND
         on_device = sequence.on_device or sequence.started_in < 0
-        return Job(
-            id=request.id,
-            input_tokens=request.input_tokens,
-            predicted_tokens=predicted,
-            generated_tokens=generated,
-            prefill_tokens=prefill,
-            acceptance=request.predicted_acceptance,
-            deadline_s=left_s,
-            deadline_per_token_s=per_token / SECOND,
-            lag_s=known.lag_s,
-            download_s=known.download_s,
-            draftable=request.input_tokens + length < scheduler.kv.longest_drafted,
-            depth=sequence.wanted if state in (UPLOADING, WAITING) else sequence.depth,
-            accepted=sequence.accepted,
-            refused=sequence.refused,
-            device_depth=sequence.device_depth if on_device else 0,
-            streamed_s=(now - sequence.first_token) / SECOND if generated else 0.0,
-            waited_s=(now - request.arrival) / SECOND,
-            **known.sender,
-        )
+        # A frozen dataclass sets its fields one call at a time, which would be most of the cost of a view.
+        job = object.__new__(Job)
+        fields = job.__dict__
+        fields.update(known.fields)
+        fields["predicted_tokens"], fields["generated_tokens"], fields["prefill_tokens"] = predicted, generated, prefill
+        fields["deadline_s"], fields["waited_s"] = left_s, (now - request.arrival) / SECOND
+        fields["streamed_s"] = (now - sequence.first_token) / SECOND if generated else 0.0
+        fields["draftable"] = request.input_tokens + length < scheduler.kv.longest_drafted
+        fields["depth"] = sequence.wanted if state in (UPLOADING, WAITING) else sequence.depth
+        fields["device_depth"] = sequence.device_depth if on_device else 0
+        fields["accepted"], fields["refused"] = sequence.accepted, sequence.refused
+        return job
 
     def _refresh(self, sequence: Sequence, known: _Known | None, generated: int, now: int) -> _Known:
-        request, known = sequence.request, known or _Known(sequence.client.sender())
+        request, known = sequence.request, known or _Known(_lasting_fields(sequence))
         if sequence.state == GONE:
             return known
         self._known[sequence], known.forecast_until = known, inf
         if request.forecast:
-            tokens, known.sender["predicted_std"], known.forecast_until = request.forecast.given(generated)
+            tokens, known.fields["predicted_std"], known.forecast_until = request.forecast.given(generated)
             sequence.predicted_tokens = max(min(tokens, self._scheduler.kv.longest_tokens - request.input_tokens), 1)
         if known.link_until <= now:
-            known.link_until = now + _LINK_FRESH + self.stale
+            known.link_until = now + _LINK_FRESH
             if drafter := sequence.client.drafter:
-                known.sender["round_trip_s"] = drafter.round_trip_s()
-            known.lag_s, known.download_s = sequence.client.estimate(max(sequence.predicted_tokens, generated + 1))
+                known.fields["round_trip_s"] = drafter.round_trip_s()
+            tokens = max(sequence.predicted_tokens, generated + 1)
+            known.fields["lag_s"], known.fields["download_s"] = sequence.client.estimate(tokens)
             unsent = sequence.state <= UPLOADING and self._settings.admission == "before-upload"
-            known.sender.update(sequence.client.uplink()._asdict())
-            known.sender["upload_delay_s"] = sequence.client.upload_delay_s() if unsent else 0.0
+            known.fields.update(sequence.client.uplink()._asdict())
+            known.fields["upload_delay_s"] = sequence.client.upload_delay_s() if unsent else 0.0
             if unsent:
                 known.link_until = now  # its upload moves on between any two views
         return known
+
+
+def _lasting_fields(sequence: Sequence) -> dict[str, Any]:
+    request = sequence.request
+    return sequence.client.sender() | {
+        "id": request.id,
+        "input_tokens": request.input_tokens,
+        "acceptance": request.predicted_acceptance,
+        "deadline_per_token_s": request.deadline_per_token / SECOND,
+        "lag_s": 0.0,
+        "download_s": 0.0,
+    }

@@ -1,5 +1,7 @@
 """The engine's rules, on cases small enough to work by hand. A target pass takes 10 ms and a draft pass 2 ms."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -151,23 +153,22 @@ def test_a_head_that_is_held_up_is_dropped_as_soon_as_it_is_hopeless(play, skip)
     assert column(result, "elapsed_s") == [1, 0.305, 0.314]
 
 
-def test_jobs_are_shown_again_only_for_as_long_as_the_policy_allows(tmp_path):
-    def views(stale_s):
+def test_jobs_that_are_made_as_they_are_read_are_those_of_a_view_that_is_kept(tmp_path):
+    def running(keeps):
         class Watcher:
+            keeps_views = keeps
+
             def decide(self, view):
-                seen.append(view)
-                return Decision([job.id for job in view.waiting], review_s=0.2, stale_s=stale_s)
+                jobs = view.running
+                seen.append(jobs if keeps else (*jobs[:1], *[jobs[place] for place in range(1, len(jobs))]))
+                assert list(jobs) == list(reversed(jobs))[::-1]
+                return Decision([job.id for job in view.waiting], review_s=0.2)
 
         seen = []
         replay(tmp_path, [(0, 100, 200), (0.3, 100, 20), (1.4, 100, 100)], {}, Watcher())
         return seen
 
-    shown, since_s = {}, -1
-    for lazy, exact in zip(views(1.0), views(0.0), strict=True):
-        assert exact.fresh
-        assert lazy.fresh == (exact.now_s >= since_s + 1)
-        if lazy.fresh:
-            shown, since_s = {}, exact.now_s
-        for jobs, truth in ((lazy.waiting, exact.waiting), (lazy.running, exact.running)):
-            assert list(jobs) == [shown.setdefault(job.id, job) for job in truth]
-    assert since_s > 2
+    kept = running(True)
+    assert running(False) == kept
+    assert max(map(len, kept)) == 2
+    assert all(job == replace(job) for jobs in kept for job in jobs)  # so each has every field
