@@ -6,7 +6,6 @@ A run's report suggests the likeliest, and `advise` measures them all.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
 from typing import Any, NamedTuple
 
 from simulator.hardware.catalogue import find_gpu, gpu_names
@@ -138,7 +137,7 @@ def _client_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
     if found.has(*AT_THE_SERVER, "radio"):
         cancel, stop = classes("cancels", True), classes("retries", 0)
         options = [cancel, stop, cancel and stop and cancel | stop]
-        yield Lever("Have clients cancel, or not retry", ("retries",), options, ladder=False)
+        yield Lever("Have clients cancel, or not retry", ("retries",), options, ladder=False, likeliest=-1)
     if found.has(*AT_THE_SERVER) and found.wasted_share >= 0.3 and not found.static:
         caps = [_servers(scenario, "max_sequences", partial(min, seats)) for seats in (128, 32, 8)]
         options = [_to(scenario, "max_waiting", 0) | cap for cap in caps]
@@ -216,9 +215,17 @@ def _card_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
         }
         faster = sorted((name for name in speeds if speeds[name] >= _FASTER[0]), key=speeds.__getitem__)
         steps = [next((name for name in faster if speeds[name] >= least), "") for least in _FASTER]
-        options += [_to(scenario, "gpu", name) for name in dict.fromkeys([*steps, *faster[-1:]]) if name]
+        options += [
+            _servers(scenario, "gpu", partial(_faster_card, name))
+            for name in dict.fromkeys([*steps, *faster[-1:]])
+            if name
+        ]
         options += [_times(scenario, "gpus", factor) for factor in ((2, 4) if len(faster) < 3 else ())]
     yield Lever("More compute", ("compute", "infeasible"), options, hardware=True)
+
+
+def _faster_card(new: str, old: str) -> str:
+    return max(old, new, key=lambda name: find_gpu(name).bandwidth_bytes_per_s or 0)
 
 
 def _radio_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
@@ -272,8 +279,15 @@ def _network_levers(scenario: Scenario, own_router: bool, found: Diagnosis) -> I
         names = [name for name in ROUTERS if name != "cache-aware" or scenario.server.prefix_cache]
         routers: list[Change] = [{"network.routing": name} for name in names if name != network.routing]
         yield Lever("Another router", ("network", "outage"), routers, ladder=False)
-    if found.has("outage", "network") or (found.servers > 1 and found.has("compute")):
-        counts = [_more_servers(scenario, found.servers, extra) for extra in dict.fromkeys([1, found.servers])]
+    # `server_count` adds copies of `[server]`, which is more of what is there only if no listed server differs from it.
+    uneven = any(
+        site.model_dump(include=set(ServerSettings.model_fields), exclude_none=True) for site in network.servers
+    )
+    if found.has("cold_start") or ((uneven or scenario.server.replicas > 1) and found.has("compute", "outage")):
+        replicas = [_more_replicas(scenario, more) for more in (lambda old: old + 1, lambda old: 2 * max(old, 2))]
+        yield Lever("More replicas", ("cold_start", "compute"), replicas, hardware=True)
+    elif not uneven and (found.has("outage", "network") or (found.servers > 1 and found.has("compute"))):
+        counts = [{"network.server_count": count} for count in dict.fromkeys([found.servers + 1, found.servers * 2])]
         yield Lever("More servers", ("outage", "network"), counts, hardware=True)
     if found.has("network"):
         faster = [
@@ -282,19 +296,9 @@ def _network_levers(scenario: Scenario, own_router: bool, found: Diagnosis) -> I
         yield Lever("Faster links", ("network",), faster, hardware=True)
 
 
-def _more_servers(scenario: Scenario, servers: int, extra: int) -> Change:
-    """More of what is there. `network.server_count` adds copies of `[server]`, from which listed ones may differ."""
-    network = scenario.network
-    listed = [site.model_dump(exclude_defaults=True) for site in network.servers]
-    if not any(site.keys() & ServerSettings.model_fields for site in listed):
-        return {"network.server_count": servers + extra}
-    models = [site for site in listed if not site.get("cloud")] or listed
-    copies = [
-        site | {"name": f"{site.get('name') or site.get('node') or 'server'}-{servers + place + 1}"}
-        for place, site in zip(range(extra), cycle(models))
-    ]
-    count = {"network.server_count": servers + extra} if network.server_count else {}
-    return {"network.servers": listed + copies, **count}
+def _more_replicas(scenario: Scenario, more: Callable[[int], int]) -> Change:
+    change = _servers(scenario, "replicas", more)
+    return change | _servers(scenario, "max_replicas", lambda most: most and max(most, *change.values()))
 
 
 def compatible(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:

@@ -4,6 +4,7 @@ import json
 import shlex
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
@@ -15,6 +16,7 @@ from simulator.experiments.studies.advise import _losers, _verdict
 from simulator.experiments.studies.record import Replication
 from simulator.experiments.studies.remedies import Prospect, Screening, ranked
 from simulator.report.levers import Diagnosis, Lever, find_levers
+from simulator.report.study.advice import finding
 from simulator.results.causes import CAUSES
 from simulator.scenario.loading import as_toml
 from tests.builders import scenario
@@ -164,3 +166,34 @@ def test_only_a_clear_loss_makes_a_loser():
 
     [loser] = _losers(classes([0.5, 0.61, 0.7], [0.1, 0.9, 0.2]), classes([0.6, 0.7, 0.8], [0.5, 0.5, 0.5]))
     assert loser["who"] == "class voice"
+
+
+def test_remedies_are_judged_by_the_tasks_that_are_answered_in_time_and_not_by_attempts(monkeypatch):
+    levers = [Lever("More seats", (), [{"server.max_sequences": 2}])]
+    monkeypatch.setattr("simulator.experiments.studies.advise.find_levers", lambda *_: levers)
+    users = {"output_tokens": 1, "deadline_s": 0.25, "timeout_s": 0.25, "cancels": False, "retries": 1}
+    storm = queue({"workload": {"arrivals": {"rate_per_s": 30, "duration_s": 2, "gap_cv": 0.3}, "classes": [users]}})
+    advice = simulator.advise(storm, seeds=3, jobs=1)
+
+    def share(change):
+        results = (simulator.run(simulator.load(storm, change | {"seed": seed})) for seed in advice.summary["seeds"])
+        tasks = ((each.requests["outcome"] == "on_time").groupby(each.requests["session"]).any() for each in results)
+        return np.mean([each.mean() for each in tasks])
+
+    assert advice.summary["retries"]
+    assert advice.summary["on_time_share"]["mean"] == pytest.approx(share({}))
+    assert advice.remedies[0]["on_time_share"] == pytest.approx(share(advice.remedies[0]["set"]))
+    patient = simulator.load(storm, {"workload.classes.0.retries": 9})
+    assert "retries make up for the rest" in finding(simulator.advise(patient, seeds=2, jobs=1).summary)
+
+
+def test_more_servers_are_more_of_those_that_are_there():
+    listed = [{"name": "edge", "gpu": "l40s"}, {"name": "cloud", "gpu": "h100-80gb", "cloud": True}]
+    case = simulator.load("edge-cell", {"network.servers": listed, "workload.arrivals.duration_s": 0.1})
+    levers = find_levers(case, "balance", False, Diagnosis({"compute": 1}, 0, 0, True, 2))
+    options = {lever.name: lever.options[0] for lever in levers}
+    assert "More servers" not in options
+    result = simulator.run(simulator.load(case, options["More replicas"]), "fcfs-ad")
+    assert [server["gpu"] for server in result.summary["servers"].values()] == ["l40s", "h100-80gb"]
+    assert result.scenario.server.replicas == 2
+    assert "network.servers.1.gpu" not in options["More compute"]  # which would be a slower card

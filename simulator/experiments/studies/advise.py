@@ -133,6 +133,7 @@ def _search(study: Campaign, least_gain: float, seeds: int | None) -> Advice:
         "causes": {cause: share for cause, share in diagnosis.causes.items() if share},
         "leading_cause": diagnosis.leading if wrong else None,
         "least_gain": least_gain,
+        "attempts_on_time_share": float(metric(base, "on_time_share").mean()),
         "retries": bool((metric(base, "tasks.attempts_per_task") > 1).any()),
         "seeds": list(measuring),
         "choosing_seeds": chosen_by,

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from simulator.errors import InputError
 from simulator.report.events import events_of
 from simulator.report.figures import PAGE_INCHES, Plot, percent_ticks, renamed, tidy, top_legend
-from simulator.report.run.findings import useful_panels
+from simulator.report.run.findings import is_static, useful_panels
 from simulator.report.run.steps import time_steps
 from simulator.report.spans import event_rows, shade, time_panels
 from simulator.report.style import CAUSE_COLOURS, CLASS_STYLES, FAINT, INK, fill_style
@@ -131,8 +131,7 @@ def _modes(axes: Axes, view: _View) -> None:
         scale = steps["busy_share"] / (steps["ad_share"] + steps["sd_share"])
         layers, title = {mode: shares * scale for mode, shares in layers.items()}, "Computing\n(% of time)"
     else:
-        static = any(server["batching"] == "static" for server in view.result.summary["servers"].values())
-        title = "Reserved\n(% of GPU)" if static else "Mode\n(% of batch)"
+        title = "Reserved\n(% of GPU)" if is_static(view.result.summary) else "Mode\n(% of batch)"
     view.stack(axes, layers, {"ad": "AD or device" if view.result.summary["modes"].get("device") else "AD", "sd": "SD"})
     axes.set(ylabel=title, ylim=(0, 1.05))
 

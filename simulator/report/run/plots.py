@@ -10,7 +10,7 @@ from simulator.report.figures import PAGE_INCHES, Plot, percent_ticks, renamed, 
 from simulator.report.run.close_up import plot_episode
 from simulator.report.run.dynamics import plot_dynamics, plot_misses
 from simulator.report.run.episodes import MAIN_RANKS
-from simulator.report.run.findings import useful_panels
+from simulator.report.run.findings import is_static, useful_panels
 from simulator.report.run.measured import plot_measured
 from simulator.report.run.network_map import plot_network
 from simulator.report.run.places import plot_places
@@ -100,7 +100,8 @@ def plot_stages(result: Result, *, labels: Mapping[str, str] | None = None, widt
     groups: dict[str, Bools] = {name.replace("_", " "): (requests["outcome"] == name).to_numpy() for name in OUTCOMES}
     if requests["latency_s"].count() >= 100:
         groups["slowest 1% finished"] = (requests["latency_s"] >= result.summary["latency_s"]["p99"]).to_numpy()
-    times_s = queue_apart(result, counted(result), stage_times_s(counted(result)))
+    times_s = stage_times_s(counted(result))
+    times_s = queue_apart(counted(result), times_s) if is_static(result.summary) else times_s
     columns = {stage: f"{stage.replace(' ', '_')}_s" for stage in times_s}
     rows = [
         [name, members.sum(), *(seconds[members].mean() for seconds in times_s.values())]

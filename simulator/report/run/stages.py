@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from simulator.request import STAGES, Floats
-from simulator.results.result import Result
 from simulator.results.table import Table
 
 ROUND_STAGES = {
@@ -25,12 +24,11 @@ def stage_times_s(requests: Table, order: Sequence[str] = STAGES) -> dict[str, F
     return times_s
 
 
-def queue_apart(result: Result, requests: Table, times_s: dict[str, Floats]) -> dict[str, Floats]:
-    """Splits off the part of a miss's queueing that is charged to the radio. Only a static batch waits for uploads."""
-    static = np.array([server["batching"] == "static" for server in result.summary["servers"].values()])
+def queue_apart(requests: Table, times_s: dict[str, Floats]) -> dict[str, Floats]:
+    """Splits off the part of a miss's wait for a static batch that is charged to the radio."""
     radio_s = np.maximum(requests["lost_radio_s"] - requests["uplink_s"] - requests["downlink_s"], 0)
     waits_s = radio_s + sum(requests[f"lost_{cause}_s"] for cause in ("compute", "memory", "epoch"))
-    held = static[requests["server"]] & (radio_s > 1e-9)
+    held = radio_s > 1e-9
     if not held.any():
         return times_s
     uploads_s = np.divide(times_s["queue"] * radio_s, waits_s, out=np.zeros(len(requests)), where=held)

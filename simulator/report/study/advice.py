@@ -25,9 +25,14 @@ def cost(remedy: Summary) -> str:
 def finding(summary: Summary) -> str:
     now = f"{percent(summary[_SHARE]['mean'])} of {_counted(summary)} are on time."
     if summary["leading_cause"] is None:
-        if 1 - summary[_SHARE]["mean"] < summary["least_gain"]:
-            return f"{now} There is nothing to fix."
-        return f"{now} The seeds that choose remedies had too few misses to go by. Lengthen the scenario."
+        if 1 - summary[_SHARE]["mean"] >= summary["least_gain"]:
+            return f"{now} The seeds that choose remedies had too few misses to go by. Lengthen the scenario."
+        if 1 - (attempts := summary.get("attempts_on_time_share", 1)) >= summary["least_gain"]:
+            return (
+                f"{now} Only {percent(attempts)} of attempts are, and retries make up for the rest. For advice on "
+                "first attempts, give the classes no retries."
+            )
+        return f"{now} There is nothing to fix."
     unclear = [each for each in summary["rejected"] if each["why"].startswith("not clear")]
     if not summary["remedies"]:
         return f"{now} " + ("No remedy clearly helps. More --seeds may show one." if unclear else "No remedy helps.")
