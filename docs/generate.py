@@ -36,6 +36,7 @@ EXPLAINED_IN = {
     "drafting": "[Drafting on the device](../model/devices.md)",
     "radio": "[Radio](../model/radio.md)",
     "network": "[The network](../model/network.md)",
+    "control": "[Fleets](../model/fleet.md)",
     "analysis": "[Why requests miss](../model/misses.md)",
 }
 HOW_TO_READ = "columns", "decimal", "time_unit", "date_order", "rate_unit", "duration_unit"  # these keys go last

@@ -107,8 +107,8 @@ class System:
         self._incidents.schedule(self.env, lambda: not self.is_over())
         listeners, dispatcher = [self._router.ended] if hasattr(self._router, "ended") else [], None
         if self._choice or self._changes:
-            routing = scenario.network.routing
-            dispatcher = Dispatcher(self.fleet, self.layout, self._backhaul, self._router, routing, ledger, classes)
+            parts = self.fleet, self.layout, self._backhaul, self._router, scenario.network.routing
+            dispatcher = Dispatcher(*parts, ledger, classes, self._choice)
         if dispatcher and self._controller is not None:
             name = scenario.control.controller
             loop = ControlLoop(name, self._controller, self.fleet, self._models, dispatcher, classes)

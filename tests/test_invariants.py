@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -27,8 +28,8 @@ RADIOS = st.sampled_from(
 TWO_SERVERS = st.just({"network": {"routing": "cache-aware", "servers": [{}, {"delay_s": 0.01}]}})
 
 
-def check_invariants(loaded, result):
-    requests, tokens, epochs = result.requests, result.tokens, result.epochs
+def check_requests(loaded, result):
+    requests, tokens = result.requests, result.tokens
 
     # 1. One outcome each.
     if not loaded.workload.clients:
@@ -58,6 +59,11 @@ def check_invariants(loaded, result):
     limits_s = np.array([classes[name].itl_limit_s or np.inf for name in finished["class"]])
     np.testing.assert_allclose(finished["longest_gap_s"], gaps_s, atol=1e-8)
     assert (finished["outcome"][gaps_s > limits_s + 1e-8] == "late").all()
+
+
+def check_invariants(loaded, result):
+    check_requests(loaded, result)
+    requests, epochs = result.requests, result.epochs
 
     # 3. Memory and shares.
     machine = build_machine(loaded.server)
@@ -266,3 +272,26 @@ def test_a_generated_trace_replays_to_the_same_requests(tmp_path_factory, overri
     trace.to_csv(path, index=False)
     replayed = simulator.run(simulator.load(loaded, {"workload.trace.path": path}))
     pd.testing.assert_frame_equal(replayed.requests, simulator.run(loaded).requests, check_exact=True)
+
+
+@settings(max_examples=12)
+@given(
+    reacting(["fcfs-ad", "edf-sd", "live", "balance"]),
+    RADIOS.map(lambda radio: {"radio": radio}) | TWO_SERVERS,
+    st.lists(st.sampled_from(["", "7", "mo", "zoe"]), min_size=10, max_size=10),
+)
+def test_pausing_at_every_epoch_changes_nothing(overrides, network, users):
+    """4. With named users, whose sessions have errors in their predictions."""
+    loaded = scenario(overrides | network | {"prediction": {"output_cv": 0.6, "acceptance_cv": 0.3}})
+    frame = pd.DataFrame({"arrival_s": np.arange(len(users)) * 0.05, "user": users})
+    paused, epoch_s = simulator.Simulation(loaded, requests=frame, tokens=True), loaded.server.epoch_s
+    for epoch in range(300):
+        paused.run(until_s=epoch * epoch_s)
+        assert paused.now_s == pytest.approx(epoch * epoch_s, rel=0, abs=1e-11)
+        if paused.done:
+            break
+    paused.run()
+    whole = simulator.run(loaded, requests=frame, tokens=True)
+    check_tasks(loaded, whole)
+    for table in ("requests", "tokens", "epochs"):
+        pd.testing.assert_frame_equal(getattr(paused.result(), table), getattr(whole, table), check_exact=True)

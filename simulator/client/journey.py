@@ -1,6 +1,7 @@
 """One attempt's life: upload, route, queue, generate, download, and the outcome."""
 
 from collections.abc import Generator
+from functools import cache
 from math import nan
 from typing import TYPE_CHECKING, Any
 
@@ -18,18 +19,21 @@ from simulator.serving.base import Held, UplinkState
 if TYPE_CHECKING:
     from simulator.client.drafting import Drafter
 
-_NO_ROUTE = Route(server=0, cell=0, received=0)
+_direct_route = cache(lambda server: Route(server, cell=0, received=0))  # shared, and never written to
 _FINAL: tuple[Reason, ...] = ("", "too_large")  # an answer, and a refusal that the same request would get again
 
 
 class Journey:
     """The `Client` that a server knows."""
 
-    __slots__ = ("_abandoned", "_held", "_on_the_way", "_served", "_world", "drafter", "legs", "listener", "request")
+    __slots__ = (
+        "_abandoned", "_held", "_on_the_way", "_route", "_served", "_world", "drafter", "legs", "listener", "request"
+    )  # fmt: skip
 
     def __init__(self, world: World, request: Request) -> None:
         self._world, self.request = world, request
         self.legs = None if world.direct else Legs(world, request)
+        self._route = self.legs.route if self.legs else _direct_route(0)
         self.drafter: Drafter | None = None  # if its device can draft
         if self.legs and (device := world.classes[request.group]["device"]):
             from simulator.client import drafting
@@ -45,6 +49,12 @@ class Journey:
         world = self._world
         if world.history:
             world.history.predict(self.request)
+        if world.dispatcher and not self.legs:
+            if (server := world.dispatcher.choose(self.request, 0, 0.0)) is not None:
+                self._route = _direct_route(server)
+            else:  # it may have to wait for a replica
+                self.legs = Legs(world, self.request)
+                self._route = self.legs.route
         if self.legs:
             self._on_the_way = world.env.process(self._live(self.legs))
         else:  # with no leg to travel it needs no process, so a million can wait in a gigabyte
@@ -92,10 +102,6 @@ class Journey:
         held = self._world.servers[self._route.server].submit(self, [] if keep_times else None)
         if self.listener and not (self._served and self._served.triggered):
             self._held = held
-
-    @property
-    def _route(self) -> Route:
-        return self.legs.route if self.legs else _NO_ROUTE
 
     # What its client calls.
 
@@ -169,6 +175,8 @@ class Journey:
             self.legs.leave(service, reason)
             self._served.succeed((service, outcome, reason))
             return
+        if dispatcher := self._world.dispatcher:
+            dispatcher.release(self._route.server, service, reason)
         made = np.concatenate(service.token_times) if service.token_times else None
         first = None if service.first_token == NEVER else service.first_token
         self._end(service, outcome, reason, Received("", first, service.longest_gap, made))

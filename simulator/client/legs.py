@@ -89,8 +89,8 @@ class Legs:
 
     def choose_server(self) -> Step:
         if dispatcher := self._world.dispatcher:
+            self.route.server = -1
             if reason := (yield from dispatcher.wait(self.request, self._cell)):
-                self.route.server = -1
                 return reason
             if (server := dispatcher.choose(self.request, self._cell(), self.upload_bytes)) is None:
                 return "outage"

@@ -46,5 +46,5 @@ class World:
     direct: bool = field(init=False)  # nothing lies between a client and its server
 
     def __post_init__(self) -> None:
-        between = self.population or self.backhaul or self.dispatcher or any(kind["device"] for kind in self.classes)
+        between = self.population or self.backhaul or any(kind["device"] for kind in self.classes)
         self.direct = self.streams and self.uploads_first and not between

@@ -11,30 +11,34 @@ from simulator.errors import PluginError
 from simulator.fleet.forecast import Forecasts
 from simulator.fleet.offer import Candidate, Estimates, Offer, preference
 from simulator.fleet.pool import Fleet, Pool
-from simulator.network.backhaul import Backhaul
+from simulator.network.backhaul import Backhaul, Path
 from simulator.network.layout import Layout
 from simulator.policies.routing import ROUTERS, Router, RouteView, ServerView
 from simulator.request import QUEUE, Reason, Request, Service
 from simulator.results.records import Ledger
 
 PATIENCE_S = 600  # beyond the longest boot. Assumed: the time-out of OpenAI's Python library.
+_UNCHECKED = Path(0, None, 0, 0)
 # Each request is shown every server, and this takes half the time of the named tuple's own constructor.
 _server_view = partial(tuple.__new__, ServerView)
 
 
 class Dispatcher:
-    """`classes` has, by a request's `group`, its class's name and limits."""
+    """`classes` has, by a request's `group`, its class's name and limits.
+
+    Where there is never a `choice`, requests go to the lone server even if it is down, as with no dispatcher.
+    """
 
     def __init__(
         self, fleet: Fleet, layout: Layout, backhaul: Backhaul, router: Router, router_name: str, ledger: Ledger,
-        classes: Sequence[dict[str, Any]],
+        classes: Sequence[dict[str, Any]], choice: bool,
     ) -> None:  # fmt: skip
         self._env, self._fleet, self._layout, self._backhaul = fleet.env, fleet, layout, backhaul
         self._router, self._router_name, self._ledger, self._classes = router, router_name, ledger, classes
-        self._cell_names = layout.cell_names
+        self._cell_names, self._choice = layout.cell_names, choice
         self._learns = getattr(router, "uses_forecast", True)
         self._built_in = router_name in ROUTERS
-        self._forecasts = Forecasts() if self._learns or not self._built_in else None
+        self._forecasts = Forecasts() if choice and (self._learns or not self._built_in) else None
         self._links = 0  # the state of the backhaul that the offers were made for
         self._offers: dict[tuple[int, tuple[str, ...]], Offer] = {}
         self._waiting: dict[Request, Callable[[], int]] = {}  # with the way to find its cell
@@ -65,7 +69,7 @@ class Dispatcher:
         return "no_replica" if stuck else ""
 
     def choose(self, request: Request, cell: int, size_bytes: float) -> int | None:
-        """The number of a replica, or None if all that hold its model are down or out of reach."""
+        """The number of a replica, or None if none that serves its model is up and in reach."""
         offer, now, forecasts = self._offer(request, cell), int(self._env.now), self._forecasts
         if not offer.replicas:
             return None
@@ -139,7 +143,8 @@ class Dispatcher:
             candidates = [
                 Candidate(rank, pool, path, self._layout.sites[pool.number].cloud)
                 for pool, rank in holders.items()
-                if (path := self._backhaul.path(cell, pool.number, now))
+                if (path := self._backhaul.path(cell, pool.number, now) if self._choice else _UNCHECKED)
+                and (pool.up or not self._choice)
             ]
             offer = self._offers[cell, request.models] = Offer(candidates, bool(holders))
         return offer

@@ -4,6 +4,7 @@ A fluid model of its batch is scaled by factors that are learnt from the request
 the model leaves out: speculation, padding, waiting for a batch, and throttling.
 """
 
+from collections import OrderedDict
 from collections.abc import Sequence
 from math import exp, log
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from simulator.clock import NEVER, SECOND
 from simulator.hardware.cost import Amount
 from simulator.hardware.machine import Machine
-from simulator.request import Floats, Ints, Reason, Request, Service
+from simulator.request import PREFILL, Floats, Ints, Reason, Request, Service
 from simulator.serving.base import Server
 
 _LEARNING = 0.05  # the weight of each request that ends
@@ -66,7 +67,8 @@ class Forecast:
         self.machine, self._settings, self._streams = server.log.machine, server.settings, server.log.streams
         self._held: dict[int, _Sent] = {}
         self._inputs, self._outputs, self._prefill_s = 0, 0, 0.0  # summed over those
-        self._prefilled_s = 0.0  # when it should have prefilled them all
+        self.unanswered: OrderedDict[Request, float] = OrderedDict()  # the time that each one's prefill should take
+        self._unanswered_s = 0.0
         self._log_factors, self._learnt_s = [0.0, 0.0], 0.0  # on the first token's time, and on the whole
         self._pass_s = 0.0
 
@@ -76,8 +78,17 @@ class Forecast:
         batch = FluidBatch.of(machine, self._settings.max_sequences, others, inputs, outputs, prefill_s)
         chunk_s = min(prefill_s, machine.target.cost.prefill_s(float(self._settings.max_batch_tokens)))
         self._pass_s = batch.pass_s
-        queue = self._prefilled_s, self._prefill_s
-        return *batch, chunk_s, *queue, *self._log_factors, self._learnt_s, self._streams
+        return *batch, chunk_s, *self._log_factors, self._learnt_s, self._streams
+
+    def prefills_ahead_s(self, now: int) -> float:
+        """What is left of the prefills of those that have had no token yet, which a router sees from their streams."""
+        while self.unanswered:
+            first, own_s = next(iter(self.unanswered.items()))
+            if first.stage <= PREFILL:
+                return self._unanswered_s - min((now - first.since) / SECOND, own_s) * (first.stage == PREFILL)
+            self._unanswered_s -= self.unanswered.pop(first)
+        self._unanswered_s = 0.0
+        return 0.0
 
     def add(self, request: Request, now: int, cached: int, modelled_s: tuple[float, float]) -> None:
         new = request.input_tokens - cached
@@ -86,15 +97,15 @@ class Forecast:
         self._inputs += request.input_tokens
         self._outputs += request.predicted_tokens
         self._prefill_s += prefill_s
-        passes_s = new / self._settings.max_batch_tokens * self._pass_s
-        self._prefilled_s = max(self._prefilled_s, now / SECOND) + prefill_s + passes_s
+        self.unanswered[request] = prefill_s + new / self._settings.max_batch_tokens * self._pass_s
+        self._unanswered_s += self.unanswered[request]
 
     def remove(self, service: Service, now: int, reason: Reason) -> None:
         sent = self._held.pop(service.request.id)
         self._inputs -= sent.inputs
         self._outputs -= sent.outputs
         self._prefill_s = self._prefill_s - sent.prefill_s if self._held else 0.0
-        self._prefilled_s = min(self._prefilled_s, now / SECOND + 2 * self._prefill_s)
+        self._unanswered_s -= self.unanswered.pop(service.request, 0.0)
         if not sent.total_s:
             return
         if reason in ("deadline", "policy", "abandoned") and service.request.deadline != NEVER:
@@ -119,6 +130,7 @@ class Forecasts:
     def __init__(self) -> None:
         self.each: list[Forecast] = []
         self.stale: set[int] = set()  # whose rows have changed
+        self._prefilling: set[int] = set()  # whose last column, the prefills ahead, changes by itself
         self._rows = np.empty((0, 0))
 
     def extend(self, servers: Sequence[Server[Any]]) -> None:
@@ -129,18 +141,14 @@ class Forecasts:
         self, numbers: Ints | int, now: int, prefill_s: Amount, own_s: Amount, outputs: int, learnt: bool = True
     ) -> Times:
         """For a request that needs `prefill_s` on each, and then `own_s` of work in each pass."""
-        for number in self.stale:
-            row = self.each[number].row()
-            if number >= len(self._rows):
-                self._rows = np.resize(self._rows, (2 * len(self.each), len(row)))
-            self._rows[number] = row
-        self.stale.clear()
+        self._refresh(now)
         columns, now_s = self._rows[numbers].T, now / SECOND
-        pass_s, prefills_s, waited_passes, chunk_s, prefilled_s, held_s, *log_factors, learnt_s, streams = columns
+        pass_s, prefills_s, waited_passes, chunk_s, *log_factors, learnt_s, streams, ahead_s = columns
         pass_s = pass_s + own_s
         token_s = pass_s + prefills_s
-        # It waits for the prefills ahead of it, or for a place in the batch, by when those are done too.
-        first_s = np.maximum(np.minimum(prefilled_s - now_s, 2 * held_s), waited_passes * token_s) + prefill_s + pass_s
+        # It waits for the prefills ahead of it, and those that come meanwhile fill part of its own last pass. Or else
+        # it waits for a place in the batch, by when they are done.
+        first_s = np.maximum(ahead_s + np.minimum(ahead_s, chunk_s) / 2, waited_passes * token_s) + prefill_s + pass_s
         total_s = first_s + (outputs - 1) * token_s
         if not learnt:
             return Times(first_s, token_s, pass_s + chunk_s, total_s)
@@ -148,3 +156,16 @@ class Forecasts:
         total_s, on_later = total_s * on_all, on_all * streams  # a static batch releases all its tokens at its end
         first_s = np.where(streams, first_s * on_first, total_s)
         return Times(first_s, token_s * on_later, (pass_s + chunk_s) * on_later, total_s)
+
+    def _refresh(self, now: int) -> None:
+        for number in self.stale:
+            row = *self.each[number].row(), 0.0
+            if number >= len(self._rows):
+                self._rows = np.resize(self._rows, (2 * len(self.each), len(row)))
+            self._rows[number] = row
+        self._prefilling |= self.stale
+        self.stale.clear()
+        for number in list(self._prefilling):
+            self._rows[number, -1] = self.each[number].prefills_ahead_s(now)
+            if not self.each[number].unanswered:
+                self._prefilling.remove(number)

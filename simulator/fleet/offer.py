@@ -20,7 +20,7 @@ _NO_TIME_S = 1e-9  # what is left of a limit that has passed
 
 
 class Candidate(NamedTuple):
-    """A pool that holds one of a request's models, and that its cell can reach."""
+    """A pool that holds one of a request's models, and that is up and in its cell's reach."""
 
     preference: int
     pool: Pool
@@ -33,7 +33,7 @@ class Offer:
 
     def __init__(self, candidates: list[Candidate], held: bool) -> None:
         """`held` is whether any pool holds one of the models, even one that is down or out of reach."""
-        up = sorted((each for each in candidates if each.pool.up), key=lambda each: (each.preference, each.path.delay))
+        up = sorted(candidates, key=lambda each: (each.preference, each.path.delay))
         self._sources = [each for each in up for _ in each.pool.serving]
         self.replicas = [replica for each in up for replica in each.pool.serving]
         self.must_wait = not self.replicas and (bool(up) or not held)
@@ -108,12 +108,13 @@ class Estimates:
         return tokens
 
     def modelled_s(self, place: int, cached: int) -> tuple[float, float]:
-        """The times to its first token and to its last, before anything that was learnt."""
+        """The times until the replica makes its first token and its last, before anything that was learnt."""
         request, replica = self._request, self._offer.replicas[place]
         cost = replica.server.log.machine.target.cost
         prefill_s, own_s = cost.prefill_s(float(request.input_tokens - cached), cached), self._own_s(cost)
         times = self._forecasts.times(replica.number, self._now, prefill_s, own_s, request.predicted_tokens, False)
-        return max(float(times.first_token_s), _NO_TIME_S), max(float(times.total_s), _NO_TIME_S)
+        way_s = max(self._offer.facts[place][1], _NO_TIME_S)
+        return float(times.first_token_s) + way_s, float(times.total_s) + way_s
 
     @cached_property
     def _cached(self) -> Floats:

@@ -71,6 +71,7 @@ def find_levers(scenario: Scenario, policy: str | None, own_router: bool, found:
         *_batching_levers(scenario, found),
         *_memory_levers(scenario, found),
         *_card_levers(scenario, found),
+        *_replica_levers(scenario, found),
         *_radio_levers(scenario, found),
         *_network_levers(scenario, own_router, found),
     ]
@@ -226,6 +227,16 @@ def _card_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
 
 def _faster_card(new: str, old: str) -> str:
     return max(old, new, key=lambda name: find_gpu(name).bandwidth_bytes_per_s or 0)
+
+
+def _replica_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
+    if found.has("cold_start"):
+        keep = {"control.scale_down_delay_s": max(4 * scenario.control.scale_down_delay_s, 300)}
+        spare = [{"control.min_replicas": max(scenario.control.min_replicas, 1)} | keep]
+        if scenario.control.controller == "autoscale":
+            yield Lever("Keep replicas for longer", ("cold_start",), spare, hardware=True)
+        boots = [_servers(scenario, "boot_s", lambda old, part=part: old / part) for part in (2, 8)]  # type: ignore[misc]
+        yield Lever("A quicker boot", ("cold_start",), boots, caveat="Replicas must really boot that soon.")
 
 
 def _radio_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:

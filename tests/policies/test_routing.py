@@ -4,6 +4,7 @@ import pytest
 
 import simulator
 from simulator.errors import PluginError
+from simulator.policies.routing import CacheAware
 from tests.builders import replay, scenario
 from tests.network.rig import fork
 
@@ -112,3 +113,56 @@ def test_the_forecast_learns_of_a_throttle_unless_the_router_does_without_it(tmp
     seen, events = [], [{"kind": "throttle", "start_s": 0, "factor": 3}]
     replay(tmp_path, [(index, 10, 5) for index in range(40)], {"events": events}, router=Watcher())
     assert seen[-1] > 1.4 * seen[0] if learns else seen[-1] == seen[0]
+
+
+def forecasts(folder, rows, keys):
+    """For the last request: the time and the share of its limits that were expected, and its row of the results."""
+
+    class Watcher:
+        def route(self, view):
+            seen.append((view.expected_s(view.servers[0]), view.limit_share(view.servers[0])))
+            return view.servers[0]
+
+    seen = []
+    requests = replay(folder, rows, keys, "fcfs-ad", router=Watcher()).requests
+    return *seen[-1], requests.iloc[-1]
+
+
+def test_the_forecast_counts_the_wait_for_a_place_in_the_batch(tmp_path):
+    """Two run at a time, so the last of nine takes five times as long as it would alone."""
+    expected_s, _, last = forecasts(tmp_path, [(0, 10, 50)] * 9, {"server.max_sequences": 2})
+    assert last["queue_s"] > 3 * last["decode_s"]
+    assert expected_s == pytest.approx(last["latency_s"], rel=0.15)
+
+
+def test_the_forecast_counts_the_prefills_that_are_ahead(tmp_path):
+    _, share, last = forecasts(tmp_path, [(0, 2000, 5)] * 6, {"workload.classes": [{"ttft_limit_s": 10}]})
+    assert last["queue_s"] > 2 * last["prefill_s"]
+    assert share * 10 == pytest.approx(last["ttft_s"], rel=0.2)
+
+
+@pytest.mark.parametrize("router", ["deadline-aware", "cache-aware"])
+@pytest.mark.parametrize("limit", [{"ttft_limit_s": 0.5}, {"tpot_limit_s": 0.04}, {"itl_limit_s": 0.09}])
+def test_routers_overflow_to_keep_every_kind_of_limit(tmp_path, router, limit):
+    rows, keys = [(index / 16, 1000, 30) for index in range(60)], {"workload.classes": [limit]}
+    keys["network.servers"] = [{}, {"gpu": "h100-80gb", "delay_s": 0.02, "cloud": True}]
+    near, aware = (replay(tmp_path, rows, keys, "fcfs-ad", router=name).summary for name in ("nearest", router))
+    assert aware["on_time_share"] > 0.9 > 0.5 > near["on_time_share"]
+
+
+def test_cache_aware_chooses_as_if_it_had_asked_every_cache():
+    """The caches are small, so that some have evicted what they seem to hold."""
+
+    class AsksAll(CacheAware):
+        def route(self, view):
+            view.outlook()
+            for server in view.servers:
+                view.cached_tokens(server)
+            return super().route(view)
+
+    kind = {"turns": 4, "think_s": 1, "shared_prefix_tokens": 40, "ttft_limit_s": 0.2}
+    keys = {"server": {"replicas": 4, "kv_tokens": 3000, "prefix_cache": True}, "workload.classes": [kind]}
+    loaded = scenario(keys | {"workload.arrivals": {"rate_per_s": 4, "duration_s": 6}})
+    quick, slow = (simulator.run(loaded, router=router).requests for router in ("cache-aware", AsksAll))
+    assert quick["replica"].tolist() == slow["replica"].tolist()
+    assert (quick["cached_tokens"] > 48).mean() > 0.2

@@ -7,6 +7,7 @@ from math import inf
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from simulator.errors import InputError
 from simulator.report.events import events_of
@@ -33,8 +34,8 @@ def plot_dynamics(
 ) -> Plot:  # fmt: skip
     """Load, misses, the GPU's work, memory, queue and channel on one time axis, over the scenario's events.
 
-    `panels` chooses among load, misses, classes, modes, memory, queue and channel. By default it is all that have
-    something to show. `labels` renames causes, classes, modes and events, and puts them first, in its order.
+    `panels` chooses among load, replicas, misses, classes, modes, memory, queue and channel. By default it is all that
+    have something to show. `labels` renames causes, classes, modes and events, and puts them first, in order.
     """
     if not set(panels) <= _PANELS.keys():
         raise InputError(f"panels: should be a list of some of {', '.join(_PANELS)}, not {panels!r}.")
@@ -92,6 +93,18 @@ def _load(axes: Axes, view: _View) -> None:
         view.line(axes, steps["arrivals_per_s"], "arrived")
     view.fill(axes, steps["on_time_per_s"], "finished" if view.result.summary["on_time_share"] is None else "on time")
     axes.set(ylabel="Load\n(requests/s)", ylim=(0, None))
+
+
+def _replicas(axes: Axes, view: _View) -> None:
+    if "replicas" not in view.steps:
+        raise InputError("panels: this result was saved with no count of replicas. Run its scenario again.")
+    serving, held = view.steps["replicas"], view.steps["replicas"] + view.steps["booting_replicas"]
+    view.fill(axes, serving, "serving")
+    if (held > serving).any():
+        name = view.labels.get("booting", "booting")
+        axes.stairs(held, view.edges, baseline=serving, fill=True, label=name, **fill_style("cold_start"))
+    axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+    axes.set(ylabel="Replicas", ylim=(0, max(held.max(), 1) * 1.1))
 
 
 def _causes(axes: Axes, view: _View) -> None:
@@ -161,5 +174,5 @@ def _channel(axes: Axes, view: _View) -> None:
 
 _PANELS: dict[str, Callable[[Axes, _View], None]] = {
     "load": _load, "misses": _causes, "classes": _classes, "modes": _modes, "memory": _memory, "queue": _queue,
-    "channel": _channel,
+    "channel": _channel, "replicas": _replicas,
 }  # fmt: skip

@@ -195,11 +195,17 @@ def load_text(result: Result) -> str:
     return f"{mean} requests a second over {number(span_s)} s, and {peak} in the busiest {seconds(window_s)} s"
 
 
+def replicas_change(result: Result) -> bool:
+    series = result.tables["timeseries"].columns
+    return "replicas" in series and bool(np.ptp(series["replicas"]) or series["booting_replicas"].any())
+
+
 def useful_panels(result: Result) -> list[str]:
     """The panels of `plot_dynamics` that have something to show."""
     judged = result.summary["on_time_share"] is not None
     wanted = {
         "load": True,
+        "replicas": replicas_change(result),
         "misses": judged or any(result.summary["miss_causes"].values()),
         "classes": judged and sum(map(bool, result.tables["requests"].counts("class").values())) > 1,
         **dict.fromkeys(("modes", "memory", "queue"), True),
@@ -228,11 +234,10 @@ def work_sentences(summary: dict[str, Any]) -> list[str]:
 
 
 def busy_share(result: Result, server: str) -> float | None:
-    """The part of the whole run in which that server's GPU was computing."""
-    span_s = result.summary["span_s"] + result.scenario.analysis.warmup_s
-    return (
-        min(result.summary["servers"][server]["busy_s"] / span_s, 1) if result.summary["requests"] and span_s else None
-    )
+    """The part of their lives in which that server's replicas were computing."""
+    own = result.summary["servers"][server]
+    span_s = own.get("replica_s", result.summary["span_s"] + result.scenario.analysis.warmup_s)
+    return min(own["busy_s"] / span_s, 1) if result.summary["requests"] and span_s else None
 
 
 def times_note(summary: dict[str, Any]) -> str:
@@ -246,6 +251,17 @@ def times_note(summary: dict[str, Any]) -> str:
 def ranked_causes(summary: dict[str, Any]) -> dict[str, int]:
     """The causes that occurred, commonest first."""
     return {cause: size for cause, size in sorted(summary["miss_causes"].items(), key=lambda item: -item[1]) if size}
+
+
+def cost_sentence(result: Result) -> str:
+    """Empty for a lone card with no price, whose hours are only the run's length."""
+    cost, servers = result.summary.get("cost"), result.summary["servers"].values()
+    if not cost or not (cost["total"] or replicas_change(result) or sum(own["most_replicas"] for own in servers) > 1):
+        return ""
+    price = f", which cost {number(cost['total'])}" if cost["total"] else ""
+    each = cost["per_million_output_tokens"]
+    per_token = f", or {number(each)} for a million output tokens" if each else ""
+    return f"The cards were held for {number(cost['gpu_hours'])} GPU-hours{price}{per_token}."
 
 
 def energy_sentence(summary: dict[str, Any]) -> str:

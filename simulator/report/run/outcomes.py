@@ -52,6 +52,7 @@ def sections(result: Result) -> list[DocSection]:
             TextTable(["", "Measured mean", "Simulated mean", "Error of the mean", "Median error a request"], errors),
         ),
         DocSection("Measured and simulated", picture="measured", caption=[_MEASURED]),
+        DocSection("Cost", text=[cost] if (cost := findings.cost_sentence(result)) else []),
         _classes(summary, kinds),
         DocSection(
             "Finished requests only",

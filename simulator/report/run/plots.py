@@ -31,7 +31,7 @@ def plot_drawers(result: Result) -> dict[str, Callable[[], Plot]]:
     """A function for each plot that has something to show, by its name in a page or a file."""
     summary, tables, panels = result.summary, result.tables, useful_panels(result)
     requests = len(tables["requests"])
-    outcomes = [name for name in panels if name in ("load", "misses", "classes")]  # the others are evidence of why
+    outcomes = [name for name in panels if name in ("load", "replicas", "misses", "classes")]  # the rest say why
     plots: dict[str, tuple[Callable[[Result], Plot], object]] = {
         "dynamics": (plot_dynamics, requests),
         "outcomes": (partial(plot_dynamics, panels=outcomes), requests),

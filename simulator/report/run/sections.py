@@ -1,6 +1,7 @@
 """A run's document: the answers in short, then what happened, its episodes, where, why, and what to change."""
 
 from string import ascii_uppercase
+from typing import Any
 
 from simulator.report.document import DocSection, Document, TextTable, Verbatim
 from simulator.report.events import MOST_EVENTS, event_name, events_of, origin_text, plugin_rows, span_s
@@ -79,6 +80,8 @@ def _answers(result: Result, tries: dict[str, list[Suggestion]]) -> list[DocSect
     caption = [
         "Where the line of arrivals stands above the grey area, requests are missing."
         + " The dashed line adds retries to first attempts." * bool(retries is not None and retries.any()),
+        "Replicas are those of all servers. One that is booting is paid for, and serves nobody yet."
+        * ("replicas" in panels),
         "The height of the misses is the share of arrivals. A black bar marks an episode." * ("misses" in panels),
         "The misses by class are for up to six of the largest." * ("classes" in panels),
         "Events are the bars at the foot, and their times are tinted. Misses can start before an event, since it also "
@@ -183,13 +186,18 @@ def _places(result: Result, kind: str) -> DocSection:
     places = ranked_places(result, kind)
     rows = [
         [place.name, number(place.requests), number(place.misses), percent(place.miss_share), place.cause]
-        + ([percent(findings.busy_share(result, place.name)), servers[place.name]["gpu"]] if kind == "server" else [])
+        + ([percent(findings.busy_share(result, place.name)), _cards(servers[place.name])] if kind == "server" else [])
         for place in places
     ]
     source = f"{kind}s.csv" if f"{kind}s" in result.tables else "requests.csv"
     table = TextTable(header + ["Computing", "GPU"] * (kind == "server"), rows, 1, source, MOST_PLACES)
     bears = any(place.misses for place in places) if kind == "server" else findings.is_main(result.summary, "radio")
     return DocSection(f"{kind.capitalize()}s, worst first", table, folded=not bears)
+
+
+def _cards(server: dict[str, Any]) -> str:
+    most = server.get("most_replicas", 1)
+    return f"{server['gpu']}, up to {most} replicas" if most > 1 else str(server["gpu"])
 
 
 def _why(result: Result) -> list[DocSection]:

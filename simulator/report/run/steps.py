@@ -6,11 +6,11 @@ import pandas as pd
 from simulator.errors import InputError
 from simulator.report.style import CAUSE_COLOURS, CLASS_STYLES
 from simulator.results.result import Result
-from simulator.results.timeseries import class_miss_shares, share, window_numbers
+from simulator.results.timeseries import REPLICA_COLUMNS, class_miss_shares, share, window_numbers
 
 _MOST_STEPS = 200
 _MEANS = ("ad_share", "sd_share", "memory_bytes", "queue")
-_LATER_MEANS = ("busy_share", "kv_bytes", "kv_capacity_bytes")  # which an earlier release did not save
+_LATER_MEANS = ("busy_share", "kv_bytes", "kv_capacity_bytes", *REPLICA_COLUMNS)  # not in older results
 
 
 def time_steps(result: Result, start_s: float, end_s: float) -> pd.DataFrame:

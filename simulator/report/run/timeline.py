@@ -24,7 +24,7 @@ _ORDERS = {
     "continuous": ("uplink", "backhaul", "queue", "prefill", "decode", "preempted", "hold", "downlink"),
 }
 _DETAILS = ["id", "class", "user", "input_tokens", "output_tokens", "deadline_s", "batch", "mode", "miss_cause"]
-_LATER_DETAILS = ["session", "turn", "attempt", "cached_tokens", "longest_gap_s", "rounds", "reason"]
+_LATER_DETAILS = ["session", "turn", "attempt", "cached_tokens", "longest_gap_s", "rounds", "reason", "replica"]
 _Event = dict[str, Any]
 
 
@@ -43,7 +43,9 @@ def _events(result: Result) -> Iterator[_Event]:
         epochs = epochs[epochs["time_s"] <= (requests["arrival_s"] + requests["elapsed_s"]).max()]
     for process, (name, server) in enumerate(result.summary["servers"].items(), 1):
         yield {"ph": "M", "pid": process, "name": "process_name", "args": {"name": name}}
-        yield from _counters(epochs[epochs["server"] == name], process)
+        own = epochs[epochs["server"] == name]
+        for replica, rows in own.groupby("replica") if server.get("most_replicas", 1) > 1 else [(None, own)]:
+            yield from _counters(rows, process, "server" if replica is None else f"replica {replica}")
         yield from _slices(requests[requests["server"] == name], process, _ORDERS[server["batching"]])
     if len(lost := requests[requests["server"].isna()]):
         process = len(result.summary["servers"]) + 1
@@ -64,11 +66,11 @@ def _incidents(result: Result, process: int) -> Iterator[_Event]:
         yield {"ph": "X", "pid": process, "tid": track, "ts": start, "dur": end - start, "name": event_name(event)}
 
 
-def _counters(epochs: pd.DataFrame, process: int) -> Iterator[_Event]:
+def _counters(epochs: pd.DataFrame, process: int, title: str) -> Iterator[_Event]:
     for name in epochs.filter(["waiting", "ad_share", "sd_share", "memory_bytes", "kv_bytes"]).columns:
         changes = epochs[epochs[name].diff() != 0]
         for time_s, value in zip(changes["time_s"].tolist(), changes[name].tolist(), strict=True):
-            yield {"ph": "C", "pid": process, "ts": round(time_s * 1e6), "name": "server", "args": {name: value}}
+            yield {"ph": "C", "pid": process, "ts": round(time_s * 1e6), "name": title, "args": {name: value}}
 
 
 def _slices(requests: pd.DataFrame, process: int, order: tuple[str, ...]) -> Iterator[_Event]:

@@ -18,6 +18,8 @@ from simulator.report.words import count
 
 _MEANS = "Marks are means over the seeds, and bars or bands their 95% intervals."
 
+_COSTS = "cost.gpu_hours", "cost.total"
+
 
 def finding(summary: Summary) -> str:
     """The result in a sentence."""
@@ -116,7 +118,12 @@ def notes(summary: Summary) -> list[str]:
 
 
 def _metrics(summary: Summary) -> list[str]:
-    return words.headline_metrics(summary["metric"], summary["points"][0]["policies"][summary["policies"][0]])
+    """Cost is left out if it has no price, and the cases held their cards for much the same time."""
+    cases = [own for point in summary["points"] for own in point["policies"].values()]
+    names = words.headline_metrics(summary["metric"], summary["points"][0]["policies"][summary["policies"][0]])
+    hours, totals = ([own[name]["mean"] for own in cases if own.get(name, {}).get("mean")] for name in _COSTS)
+    shown = dict(zip(_COSTS, (totals or (hours and max(hours) > 1.25 * min(hours)), totals), strict=True))
+    return [name for name in names if name == summary["metric"] or shown.get(name, True)]
 
 
 def _lone_finding(summary: Summary) -> str:

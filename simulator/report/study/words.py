@@ -35,10 +35,14 @@ _NAMES = {
     "episodes.longest_outlasted_s": "Longest after its trigger",
     "episodes.self_sustaining": "Self-sustaining episodes",
     "tasks.answered_share": "Tasks answered",
+    "cost.gpu_hours": "GPU-hours",
+    "cost.total": "Cost",
 }
 _NOUNS = {
     "on_time_share": "share on time",
     "worst_window_on_time_share": "share on time in the worst window",
+    "cost.gpu_hours": "number of GPU-hours",
+    "cost.per_million_output_tokens": "cost of a million output tokens",
     "episodes.count": "number of episodes",
     "reliability.bursts.longest": "run of misses",
     "episodes.longest_s": "length of the longest episode",
@@ -77,7 +81,7 @@ def chosen_names(summary: Summary, labels: Labels) -> dict[str, str]:
 
 def unit(name: str) -> str:
     """The unit that a dotted key or metric has in its name."""
-    stem = re.sub(r"\.(mean|p\d+|low|high|values)$", "", name)
+    stem = re.sub(r"\.(mean|p\d+|low|high|values)$|\.per_million_output_tokens$", "", name)
     return next((symbol for ending, symbol in _UNITS.items() if stem.endswith(ending)), "")
 
 
@@ -88,7 +92,7 @@ def scale(metric: str) -> float:
 
 def plain(name: str) -> str:
     """A metric or a key in words, without its unit, for a sentence."""
-    if name in _NAMES:
+    if name in _NAMES | _NOUNS:
         return _NOUNS.get(name) or _NAMES[name][0].lower() + _NAMES[name][1:]
     parts = [part for part in name.split(".") if part not in _TABLES and not part.isdigit()]
     if len(parts) > 1 and re.fullmatch(r"mean|p\d+", parts[-1]):
