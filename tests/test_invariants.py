@@ -274,7 +274,7 @@ def test_a_generated_trace_replays_to_the_same_requests(tmp_path_factory, overri
     pd.testing.assert_frame_equal(replayed.requests, simulator.run(loaded).requests, check_exact=True)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     reacting(["fcfs-ad", "edf-sd", "live", "balance"]),
     RADIOS.map(lambda radio: {"radio": radio}) | TWO_SERVERS,

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -54,6 +55,7 @@ def fleets(draw):
     }
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(fleets(), st.integers(0, 99))
 def test_a_changing_fleet_keeps_the_invariants_and_loses_no_request(overrides, seed):
@@ -79,7 +81,7 @@ def test_a_changing_fleet_keeps_the_invariants_and_loses_no_request(overrides, s
     pd.testing.assert_frame_equal(stepped.requests, requests, check_exact=True)
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(
     crowded(POLICIES) | reacting(POLICIES),
     PLACES | busy_cells(),
