@@ -22,7 +22,7 @@ PLANTED: dict[str, tuple[dict[str, Any], tuple[str, ...]]] = {
         ("uplink.bandwidth_hz",),
     ),
     "KV": ({"server.kv_tokens": 1000}, ("kv_tokens",)),
-    "compute": ({"server.gpu": "l4"}, ("gpu", "gpus")),
+    "compute": ({"server.gpu": "l4"}, ("gpu", "gpus", "replicas")),
     "epoch length": ({"policy": "balance", "server.epoch_s": 2, "workload.arrivals.rate_per_s": 3}, ("epoch_s",)),
     "hopeless requests": (
         {"server": {"max_sequences": 8, "on_deadline": "finish"}, "workload.arrivals.rate_per_s": 10},
@@ -67,4 +67,4 @@ def measure() -> Iterator[Figure]:
             )
     for name, changes in UNCURABLE.items():
         yield Figure(f"{name}: remedies", len(simulator.advise(planted(changes), jobs=1).remedies), "", 0)
-    yield Figure("advise rush-hour", command("advise", "rush-hour").units, "units", 200)
+    yield Figure("advise rush-hour", command("advise", "rush-hour").units, "units", 70)

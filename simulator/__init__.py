@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from simulator.experiments.paper.snapshots import solve
     from simulator.experiments.studies.advise import Advice, advise
     from simulator.experiments.studies.capacity import Capacity, capacity
+    from simulator.experiments.studies.plan import FleetPlan, plan
     from simulator.experiments.studies.schemes import Scheme
     from simulator.experiments.studies.sweep import Study, compare, sweep
     from simulator.hardware.cost import PassCost
@@ -61,6 +62,7 @@ __all__ = [
     "Decision",
     "Device",
     "Ended",
+    "FleetPlan",
     "ForwardPass",
     "InputError",
     "Job",
@@ -97,6 +99,7 @@ __all__ = [
     "make_policy",
     "open_result",
     "paper",
+    "plan",
     "plot_dynamics",
     "plot_episode",
     "plot_measured",
@@ -123,6 +126,7 @@ _HOMES = {
     "experiments.paper.snapshots": ("solve",),
     "experiments.studies.advise": ("Advice", "advise"),
     "experiments.studies.capacity": ("Capacity", "capacity"),
+    "experiments.studies.plan": ("FleetPlan", "plan"),
     "experiments.studies.schemes": ("Scheme",),
     "experiments.studies.sweep": ("Study", "compare", "sweep"),
     "hardware.cost": ("PassCost",),

@@ -21,6 +21,7 @@ from simulator.plugins import find_plugin
 from simulator.policies.autoscale import CONTROLLERS, find_controller
 from simulator.policies.control import Action
 from simulator.policies.lookup import find_policy
+from simulator.policies.registry import WITHOUT_DRAFTS
 from simulator.policies.routing import ROUTERS, find_router
 from simulator.radio.lookup import find_radio
 from simulator.radio.population import Population
@@ -65,6 +66,7 @@ class System:
             name: site.settings(scenario.server, f"network.servers[{index}]")
             for index, (name, site) in enumerate(zip(layout.server_names, layout.sites, strict=True))
         }
+        self._some_draft = any(str(own.draft).lower() != "none" for own in settings.values())
         self.fleet = Fleet(self.env, settings, self._build_server)
         self.servers = self.fleet.servers
         self._changes = takes_actions or self._controller is not None
@@ -143,9 +145,11 @@ class System:
 
     def _build_server(self, index: int, settings: ServerSettings) -> Server[Any]:
         name, listed = self.layout.server_names[index], index < len(self.scenario.network.servers)
-        sets_band = self.scenario.radio.policies_set_band
+        sets_band, policies = self.scenario.radio.policies_set_band, self._policies
+        if self._some_draft and str(settings.draft).lower() == "none" and policies.name in WITHOUT_DRAFTS:
+            policies = find_policy(self.scenario, WITHOUT_DRAFTS[policies.name])  # a fleet may draft at some servers
         try:
-            return build_server(self.env, name, settings, self._acceptance, self._policies, self._costs, sets_band)
+            return build_server(self.env, name, settings, self._acceptance, policies, self._costs, sets_band)
         except InputError as error:
             if listed and str(error).startswith("server."):
                 raise type(error)(f"network.servers[{index}] ({name}): {error}") from None

@@ -19,6 +19,8 @@ def advise(
     least_gain: Annotated[
         float, typer.Option(metavar="SHARE", help="The share of requests that a remedy must gain.")
     ] = 0.01,
+    gpus: studying.GpusOption = None,
+    prices: studying.PriceOption = None,
     trace: common.TraceOption = None,
     seed: common.SeedOption = None,
     settings: common.SetOption = None,
@@ -34,6 +36,7 @@ def advise(
     as_json: common.JsonOption = False,
 ) -> None:
     """Try changes that might fix the misses, and rank them by what they gain."""
+    cards, priced = studying.parse_names(gpus, "--gpus"), studying.parse_prices(prices)
     loaded = common.load_scenario(scenario, trace, settings, seed, out)
 
     from simulator.experiments.studies.advise import advise as search
@@ -43,6 +46,6 @@ def advise(
             loaded, policy, seeds=seeds, least_gain=least_gain, router=router, jobs=jobs, scheduler=scheduler,
             out=out, report=not no_report, progress=progress,
             channel=channel, cell_scheduler=cell_scheduler, cost_model=cost_model,
-            controller=controller,
+            controller=controller, gpus=cards, prices=priced,
         )  # fmt: skip
     studying.finish(advice, advice.summary if as_json else None, out)

@@ -34,6 +34,18 @@ VaryOption = Annotated[
     list[str] | None,
     typer.Option("--vary", metavar="KEY=V1,V2", help="Try these values of a scenario key. May be repeated."),
 ]
+GpusOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--gpus", metavar="A,B", help="The cards on offer. By default those with a --price, or the scenario's."
+    ),
+]
+PriceOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--price", metavar="GPU=PRICE", help="One card's price for an hour, in your currency. May be repeated."
+    ),
+]
 SeedsOption = Annotated[int, typer.Option("--seeds", metavar="N", help="How many seeds, from the scenario's own.")]
 JobsOption = Annotated[int | None, typer.Option("--jobs", metavar="N", help="Runs at once. By default one a core.")]
 SchedulerOption = Annotated[str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster.")]
@@ -73,6 +85,19 @@ def parse_vary(options: list[str] | None) -> dict[str, list[Any]]:
             raise InputError(f"--vary {key} is given twice. Put all its values in one list, as in {key}=1,2,4.")
         vary[key] = [parse_value(value) for value in split_values(text, f"--vary {key}")]
     return vary
+
+
+def parse_prices(options: list[str] | None) -> dict[str, float]:
+    prices: dict[str, float] = {}
+    for option in options or []:
+        card, _, text = (part.strip() for part in option.rpartition("="))
+        try:
+            price = float(text if card else "")
+        except ValueError:
+            raise InputError(f"--price takes one card and a plain number, such as l4=0.6, not '{option}'") from None
+        if prices.setdefault(card, price) is not price:
+            raise InputError(f"--price {card} is given twice. Keep one.")
+    return prices
 
 
 def parse_names(options: list[str] | None, where: str = "--policies") -> list[str] | None:

@@ -48,6 +48,8 @@ _CONTINUOUS = {
     "live-sd": "live.policy:LiveSd",
 }
 STATIC, POLICIES = _Registry(_STATIC), _Registry(_STATIC | _CONTINUOUS)
+# Of a policy that differs from another only in that it drafts: that other.
+WITHOUT_DRAFTS = {"fcfs-sd": "fcfs-ad", "edf-sd": "edf-ad"}
 
 
 @cache

@@ -22,7 +22,13 @@ Change = dict[str, Any]  # as `--set` takes it
 
 AT_THE_SERVER = "compute", "memory", "epoch", "batch_mates", "prediction"
 _MORE = 2, 4, 16, 64  # times as much of a resource
-_FASTER = 1.4, 3  # times the card's memory bandwidth, before the fastest of all
+_FASTER = 1.4, 3  # times the card's memory bandwidth
+_SHIPPED: dict[str, tuple[Any, ...]] = {
+    "policy": ("fcfs-ad", "fcfs-sd"),
+    "policy_options.drop_hopeless": (False,),
+    "radio.scheduler": ("proportional-fair",),
+    "network.routing": ("nearest", "round-robin", "least-loaded", "cache-aware"),
+}
 
 
 class Lever(NamedTuple):
@@ -70,8 +76,8 @@ def find_levers(scenario: Scenario, policy: str | None, own_router: bool, found:
         *_client_levers(scenario, found),
         *_batching_levers(scenario, found),
         *_memory_levers(scenario, found),
-        *_card_levers(scenario, found),
         *_replica_levers(scenario, found),
+        *_card_levers(scenario, found),
         *_radio_levers(scenario, found),
         *_network_levers(scenario, own_router, found),
     ]
@@ -216,12 +222,9 @@ def _card_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
         }
         faster = sorted((name for name in speeds if speeds[name] >= _FASTER[0]), key=speeds.__getitem__)
         steps = [next((name for name in faster if speeds[name] >= least), "") for least in _FASTER]
-        options += [
-            _servers(scenario, "gpu", partial(_faster_card, name))
-            for name in dict.fromkeys([*steps, *faster[-1:]])
-            if name
-        ]
-        options += [_times(scenario, "gpus", factor) for factor in ((2, 4) if len(faster) < 3 else ())]
+        swaps = [_servers(scenario, "gpu", partial(_faster_card, name)) for name in dict.fromkeys(steps) if name]
+        options += [swap | _to(scenario, "price_per_hour", None) for swap in swaps if swap]  # it was the old card's
+        options += [_times(scenario, "gpus", factor) for factor in (() if all(steps) else (2, 4))]
     yield Lever("More compute", ("compute", "infeasible"), options, hardware=True)
 
 
@@ -230,6 +233,15 @@ def _faster_card(new: str, old: str) -> str:
 
 
 def _replica_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
+    def more(new: Callable[[int], int]) -> Change:
+        """A server with none stays so, unless requests have been waiting for one."""
+        change = _servers(scenario, "replicas", lambda count: new(count) if count else int(found.has("cold_start")))
+        return change | _servers(scenario, "max_replicas", lambda most: most and new(most))
+
+    if found.has("compute", "memory", "batch_mates", "cold_start") or (found.has("outage") and found.servers > 1):
+        ladder = [more(lambda count: count + 1), more(lambda count: 2 * count), more(lambda count: 4 * count)]
+        options = [option for place, option in enumerate(ladder) if option not in ladder[:place]]
+        yield Lever("More replicas", ("compute", "cold_start"), options, hardware=True)
     if found.has("cold_start"):
         keep = {"control.scale_down_delay_s": max(4 * scenario.control.scale_down_delay_s, 300)}
         spare = [{"control.min_replicas": max(scenario.control.min_replicas, 1)} | keep]
@@ -294,10 +306,7 @@ def _network_levers(scenario: Scenario, own_router: bool, found: Diagnosis) -> I
     uneven = any(
         site.model_dump(include=set(ServerSettings.model_fields), exclude_none=True) for site in network.servers
     )
-    if found.has("cold_start") or ((uneven or scenario.server.replicas > 1) and found.has("compute", "outage")):
-        replicas = [_more_replicas(scenario, more) for more in (lambda old: old + 1, lambda old: 2 * max(old, 2))]
-        yield Lever("More replicas", ("cold_start", "compute"), replicas, hardware=True)
-    elif not uneven and (found.has("outage", "network") or (found.servers > 1 and found.has("compute"))):
+    if not uneven and found.has("outage", "network"):
         counts = [{"network.server_count": count} for count in dict.fromkeys([found.servers + 1, found.servers * 2])]
         yield Lever("More servers", ("outage", "network"), counts, hardware=True)
     if found.has("network"):
@@ -307,9 +316,9 @@ def _network_levers(scenario: Scenario, own_router: bool, found: Diagnosis) -> I
         yield Lever("Faster links", ("network",), faster, hardware=True)
 
 
-def _more_replicas(scenario: Scenario, more: Callable[[int], int]) -> Change:
-    change = _servers(scenario, "replicas", more)
-    return change | _servers(scenario, "max_replicas", lambda most: most and max(most, *change.values()))
+def needs_scheduler(change: Mapping[str, Any]) -> bool:
+    """Whether it takes a scheduler or a router that would have to be written, since none is known to ship."""
+    return any(change.get(key, shipped[0]) not in shipped for key, shipped in _SHIPPED.items())
 
 
 def compatible(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:

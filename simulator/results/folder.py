@@ -19,7 +19,9 @@ _LOCK = ".balance-sim.lock"
 _LAST = "summary.json"  # the first to go and the last to come, so that it marks a whole set
 
 RUN, SWEEP, CAPACITY, ADVICE = "a run", "a comparison or a sweep", "a capacity search", "advice"
-_MARKS = {_LAST: RUN, "capacity.csv": CAPACITY, "remedies.csv": ADVICE, "study.json": SWEEP}  # the first found tells
+PLAN = "a plan"
+# The first that is found tells.
+_MARKS = {_LAST: RUN, "capacity.csv": CAPACITY, "remedies.csv": ADVICE, "plans.csv": PLAN, "study.json": SWEEP}
 
 
 def check_folder(folder: Path, names: Iterable[str]) -> None:

@@ -117,27 +117,32 @@ def build_result(
         for edge in ("onset", "end"):
             clock.add_column(episodes, f"{edge}_time", episodes[f"{edge}_s"])
     end_s = float((requests.arrival_s + records["elapsed_s"]).max(initial=0))
-    on_time, (level, reason) = int(np.count_nonzero(records["missed"] < 0)), trust(requests, records, servers)
+    used = [server for server in servers if server.stopped > server.started] or servers  # with a replica
+    on_time, (level, reason) = int(np.count_nonzero(records["missed"] < 0)), trust(requests, records, used)
     notes = [*notes, *hardware_notes(requests, records, servers), *cost_notes(servers)]
     warnings = hardware_warnings(servers) + bandwidth_warnings(servers)
+    sent = table.counts("server")
     summary = {
         "version": RESULTS_FORMAT,
-        "assumed": assumed(scenario, requests, servers, bool(ledger.rounds)) | {"trust": f"{level}: {reason}"},
+        "assumed": assumed(scenario, requests, used, bool(ledger.rounds)) | {"trust": f"{level}: {reason}"},
         **figures(counted, series, episodes, judged, analysis.warmup_s, bool(scenario.workload.clients)),
         "on_time_range": None,
-        "pass_time_range": widest_range(server.machine for server in servers),
+        "pass_time_range": widest_range(server.machine for server in used),
         "tokens_per_round": tokens_per_round(records, servers, warm),
         "tasks": task_figures(table, warm, judged),
         "backlog": backlog_figures(table),
         "clock_start": clock_start,
         "window_s": window_s,
         "warmup_requests": warm,
-        "gpu_estimated": any(server.machine.estimated for server in servers),
+        "gpu_estimated": any(server.machine.estimated for server in used),
         "trust": level,
         "energy": estimate_energy(servers, end_s, on_time),
         "cost": cost_figures(servers, end_s, int(requests.output_tokens[~np.isnan(records["latency_s"])].sum())),
         "measured_error": measured_error(counted),
-        "servers": {name: _server_figures(replicas, end_s) for name, replicas in by_name(servers).items()},
+        "servers": {
+            name: _server_figures(replicas, end_s) | {"requests": sent[name]}
+            for name, replicas in by_name(servers).items()
+        },
         "warnings": warnings + measured_warnings(counted, scenario),
         "notes": [*requests.notes, *notes, *run_notes(scenario, requests, servers, len(counted))],
     }

@@ -60,6 +60,16 @@ def small(overrides=None):
     )
 
 
+def working(rate_per_s, deadline_s, duration_s=2):
+    """Evenly spaced requests that are each 0.1 s of arithmetic, so that a server carries ten a second in any batch."""
+    model = dict.fromkeys(("layers", "hidden", "heads", "head_size"), 1) | {"ffn": 10**6}
+    return queue({
+        "server.model": model | {"seconds_per_flop": 2.5e-8, "seconds_per_pass": 1e-9},
+        "workload.arrivals": {"rate_per_s": rate_per_s, "duration_s": duration_s, "gap_cv": 0},
+        "workload.classes": [{"input_tokens": 1, "output_tokens": 1, "deadline_s": deadline_s}],
+    })  # fmt: skip
+
+
 def queue(overrides):
     """One request at a time, each taking 0.1 s: a queue with a fixed service time."""
     server = {

@@ -20,7 +20,7 @@ from simulator.report.study.advice import finding
 from simulator.results.causes import CAUSES
 from simulator.scenario.loading import as_toml
 from tests.builders import scenario
-from tests.experiments.lab import queue, small
+from tests.experiments.lab import queue, small, working
 
 
 def advise(case, **options):
@@ -197,3 +197,21 @@ def test_more_servers_are_more_of_those_that_are_there():
     assert [server["gpu"] for server in result.summary["servers"].values()] == ["l40s", "h100-80gb"]
     assert result.scenario.server.replicas == 2
     assert "network.servers.1.gpu" not in options["More compute"]  # which would be a slower card
+
+
+def test_it_tries_more_replicas_prices_them_and_keeps_a_new_scheduler_apart():
+    # A replica carries ten a second. Of 15, dropping the hopeless saves two thirds, and a second replica all.
+    case = simulator.load(working(15, 0.3, duration_s=4), {"server.price_per_hour": 2})
+    advice = advise(case)
+    [more] = [remedy for remedy in advice.remedies if remedy["name"] == "More replicas"]
+    assert (more["set"], more["on_time_share"], more["cost_per_hour"]) == ({"server.replicas": 2}, 1, 4)
+    later = [remedy for remedy in advice.remedies if remedy["needs_scheduler"]]
+    assert later
+    ready, _, rest = str(advice).partition("would have to be written")
+    assert all(f"{remedy['flags']}\n" in rest and f"{remedy['flags']}\n" not in ready for remedy in later)
+
+    priced = advise(case, prices={"l4": 0.5}).remedies
+    [fleet] = [
+        remedy for remedy in priced if remedy["name"].startswith("The cheapest fleet") and "+" not in remedy["name"]
+    ]
+    assert (fleet["set"]["server.gpu"], fleet["cards"], fleet["cost_per_hour"]) == ("l4", 2, 1)

@@ -1,6 +1,6 @@
 """What would fix the misses: the same requests and channels again, with one thing changed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -13,18 +13,21 @@ from simulator.experiments.runner import Progress, check_count
 from simulator.experiments.studies import remedies as choosing
 from simulator.experiments.studies.campaign import Campaign, Findings, Folder, campaign
 from simulator.experiments.studies.grid import MAX_SEEDS, Grid, ScenarioSource
-from simulator.experiments.studies.loads import require_deadlines
+from simulator.experiments.studies.loads import find_loads, require_deadlines
 from simulator.experiments.studies.over_time import miss_curve
+from simulator.experiments.studies.planning.market import Prices, find_posts
+from simulator.experiments.studies.planning.sizing import Sizing
 from simulator.experiments.studies.record import Replication, description, failed_runs, metric, seed_span
-from simulator.experiments.studies.remedies import CHOOSING_SEEDS, SHARE, Prospect, is_clear, paired
+from simulator.experiments.studies.remedies import SHARE, Prospect, is_clear, paired
 from simulator.experiments.studies.tally import Tally
+from simulator.experiments.studies.trials import CHOOSING_SEEDS, Trials
 from simulator.policies.registry import POLICIES
 from simulator.report.events import origin_text
-from simulator.report.levers import Diagnosis, find_levers
+from simulator.report.levers import AT_THE_SERVER, Diagnosis, Lever, find_levers, needs_scheduler
 from simulator.report.study.advice import short_name
 from simulator.report.study.words import ENDS
+from simulator.report.words import percent
 from simulator.results.folder import ADVICE
-from simulator.scenario.loading import load
 from simulator.scenario.origin import typed
 
 if TYPE_CHECKING:
@@ -43,15 +46,17 @@ class Advice(Findings):
 
     @cached_property
     def table(self) -> pd.DataFrame:
+        later = ["needs_scheduler", "cards", "cost_per_hour"]
         rows = [
             (
                 *(each["name"], each["flags"], each["needs_hardware"], *each["gain"].values(), each["on_time_share"]),
                 "; ".join(loser["who"] for loser in each["losers"]),
+                *(each[name] for name in later),
             )
             for each in self.remedies
         ]
         columns = ["remedy", "flags", "needs_hardware", "gain", "gain_low", "gain_high", "on_time_share", "losers"]
-        return pd.DataFrame(rows, columns=columns)
+        return pd.DataFrame(rows, columns=columns + later)
 
     def plot_gains(self, **look: Any) -> "Plot":
         """Each remedy's gain, with its 95% interval. `look` is as for `Study.plot_curves`."""
@@ -68,13 +73,15 @@ class Advice(Findings):
 
 def advise(
     scenario: ScenarioSource, policy: Any = None, *, seeds: int | None = None, least_gain: float = 0.01,
+    gpus: Iterable[str] | None = None, prices: Mapping[str, float] | None = None,
     router: Any = None, jobs: int | None = None, scheduler: str | None = None, out: Folder = None, report: bool = True,
     progress: Progress | None = None, **plugins: Any,
 ) -> Advice:  # fmt: skip
     """Finds the changes that put more requests on time, and measures each on `seeds` seeds that did not choose it.
 
     By default that is 4 seeds, or up to 10 if a run is short. A remedy must gain at least the share `least_gain` of the
-    requests. The other arguments are those of `compare`.
+    requests. With `gpus` or `prices`, as for `plan`, it also tries the cheapest fleet of those cards.
+    The other arguments are those of `compare`.
     """
     seeds = None if seeds is None else check_count("--seeds", seeds, MAX_SEEDS - CHOOSING_SEEDS, least=2)
     if not isinstance(least_gain, Real) or not 0 < least_gain < 1:
@@ -83,26 +90,28 @@ def advise(
     policies, every_seed = None if policy is None else [policy], CHOOSING_SEEDS + (seeds or _MOST_SEEDS)
     grid = Grid(scenario, None, policies, every_seed, changes=changes, router=router, **plugins)
     require_deadlines(grid.cases[0].scenario, grid.sample_requests(grid.cases[0].scenario), "nothing to advise on")
+    offer = Prices(find_posts(grid.cases[0].scenario), gpus, prices) if gpus or prices else None
     with campaign(ADVICE, grid, jobs, scheduler, out, progress) as study:
-        advice = _search(study, least_gain, seeds)
+        advice = _search(study, least_gain, seeds, offer)
         study.save(advice, report)
     return advice
 
 
-def _search(study: Campaign, least_gain: float, seeds: int | None) -> Advice:
-    grid, trials = study.grid, choosing.Trials(study)
+def _search(study: Campaign, least_gain: float, seeds: int | None, offer: Prices | None) -> Advice:
+    grid, trials = study.grid, Trials(study)
     first = choosing.choosing_runs(trials, grid.seeds[0])
     _require_results(first)
     seeds = seeds or max(round(_AMPLE_REQUESTS / metric(first, "requests").mean()), _FEWEST_SEEDS)
     measuring, [scheme] = grid.seeds[CHOOSING_SEEDS:][:seeds], grid.schemes.values()
     diagnosis = choosing.diagnose(first, static="sharing" in first[0].output.assumed)
-    policy = scheme.given if isinstance(scheme.given, str) and scheme.given in POLICIES and not scheme.options else None
-    levers = find_levers(
-        load(grid.scenario, scheme.changes), policy, "router" in grid.plugins | scheme.plugins, diagnosis
-    )
-    wrong = 1 - metric(first, SHARE).mean() >= least_gain
+    levers = find_levers(trials.scenario, trials.policy, "router" in grid.plugins | scheme.plugins, diagnosis)
+    share = float(metric(first, SHARE).mean())
+    if (wrong := 1 - share >= least_gain) and offer and diagnosis.has(*AT_THE_SERVER, "infeasible"):
+        elsewhere = sum(diagnosis.causes[cause] for cause in ("radio", "network", "outage"))
+        target = max(1 - least_gain - 2 * elsewhere * (1 - share), share)
+        levers = [each for each in levers if each.name != "More compute"] + _fleet_lever(trials, offer, target)
     screening = choosing.Screening(trials, first, least_gain)
-    candidates = screening.best_options(levers if wrong else [])
+    candidates = screening.best_options(choosing.by_readiness(levers if wrong else []))
     shortlist = screening.shortlist(candidates, diagnosis.leading)
     if together := screening.combination(shortlist):
         candidates, shortlist = [together, *candidates], [together, *shortlist]
@@ -114,7 +123,7 @@ def _search(study: Campaign, least_gain: float, seeds: int | None) -> Advice:
     verdicts = [_verdict(candidate, base, least_gain) for candidate in candidates]
     passed_over = [(each, "another setting was chosen") for each in screening.passed_over]
     helpful = [each for each, verdict in zip(candidates, verdicts, strict=True) if not verdict]
-    remedies = choosing.ranked([_remedy(candidate, base, diagnosis) for candidate in helpful])
+    remedies = choosing.ranked([_remedy(each, base, diagnosis) | _bill(trials, each.change, offer) for each in helpful])
     curves = {"as it is": miss_curve(base)} | {
         short_name(place, remedy): miss_curve(next(each.runs for each in helpful if each.change == remedy["set"]))
         for place, remedy in enumerate(remedies, 1)
@@ -129,6 +138,7 @@ def _search(study: Campaign, least_gain: float, seeds: int | None) -> Advice:
     figures = Tally.of([run.output for run in base], [""], len(base)).figures(0, 0, SHARE)
     summary |= {
         "remedies": remedies,
+        **_bill(trials, {}, offer),
         "on_time_share": {end: figures["mean"] if figures[end] is None else figures[end] for end in ENDS},
         "causes": {cause: share for cause, share in diagnosis.causes.items() if share},
         "leading_cause": diagnosis.leading if wrong else None,
@@ -148,6 +158,22 @@ def _search(study: Campaign, least_gain: float, seeds: int | None) -> Advice:
     return Advice(every_run, summary, study.runner.reused)
 
 
+def _fleet_lever(trials: Trials, offer: Prices, target: float) -> list[Lever]:
+    """What `plan` would choose. The seeds that measure remedies are its test."""
+    sizing = Sizing(trials, {}, find_loads(trials.grid, trials.scenario), offer, target, seeds=0)
+    change, name = sizing.likeliest(), f"The cheapest fleet for {percent(target)} of each class"
+    return [Lever(name, ("compute", "memory", "infeasible"), [change], hardware=True)] if change else []
+
+
+def _bill(trials: Trials, change: dict[str, Any], offer: Prices | None) -> dict[str, Any]:
+    """The cards that stand there at the start with that change, and their cost if each has a price."""
+    posts = [post for post in find_posts(trials.case(change).scenario) if post.settings.replicas]
+    cards = [post.settings.replicas * post.settings.gpus for post in posts]
+    prices = [offer.of(post, post.own.gpu) if offer else post.settings.price_per_hour for post in posts]
+    costs = [count * price for count, price in zip(cards, prices, strict=True) if price is not None]
+    return {"cards": sum(cards), "cost_per_hour": round(sum(costs), 9) if len(costs) == len(posts) else None}
+
+
 def _require_results(runs: Sequence[Replication]) -> None:
     for run in failed_runs(runs):
         detail = f"\n{run.output.traceback}" if run.output.traceback else ""
@@ -163,6 +189,7 @@ def _identity(candidate: Prospect) -> dict[str, Any]:
         "set": candidate.change,
         "flags": origin_text("", [typed(key, value) for key, value in candidate.change.items()]),
         "needs_hardware": any(lever.hardware for lever in candidate.levers),
+        "needs_scheduler": needs_scheduler(candidate.change),
     }
 
 

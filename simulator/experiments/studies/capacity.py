@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import log2
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +14,13 @@ from simulator.experiments.runner import Progress
 from simulator.experiments.studies.campaign import Findings, Folder, campaign
 from simulator.experiments.studies.crossing import STEPS_TO_DOUBLE, Crossing, RoughCrossing
 from simulator.experiments.studies.grid import Case, Grid, ScenarioSource, Vary
-from simulator.experiments.studies.loads import LOAD_KEYS, find_loads, recovery_scenarios, without_passing_events
+from simulator.experiments.studies.loads import (
+    LOAD_KEYS,
+    check_target,
+    find_loads,
+    recovery_scenarios,
+    without_passing_events,
+)
 from simulator.experiments.studies.record import description
 from simulator.experiments.studies.search import LoadSearch, run_searches
 from simulator.ranges import FASTER, SLOWER, at_end_of_range
@@ -149,13 +154,12 @@ def capacity(
 
     `with_range` also finds the rate with passes as much slower and faster as the hardware's errors allow.
     """
-    if not isinstance(on_time, Real) or not 0 < on_time <= 1:
-        raise InputError(f"--on-time is a share above 0 and at most 1, such as 0.95 for 95%, not {on_time!r}")
+    on_time = check_target(on_time)
     for key in (*LOAD_KEYS, *(() if window_s is None else ("analysis.window_s",))):
         if key in (vary or {}):
             raise InputError(f"--vary {key}: capacity sets that key itself. Vary another, or use sweep.")
     metric = "on_time_share" if window_s is None else "worst_window_on_time_share"
-    goal = {"on_time": float(on_time), "window_s": None if window_s is None else float(window_s), "metric": metric}
+    goal = {"on_time": on_time, "window_s": None if window_s is None else float(window_s), "metric": metric}
     changes = {} if window_s is None else {"analysis.window_s": window_s}
     grid = Grid(scenario, vary, policies, seeds, routers, changes, router=router, **plugins)
     with campaign(CAPACITY, grid, jobs, scheduler, out, progress) as study:

@@ -56,12 +56,12 @@ class Grid:
 
     def __init__(
         self, source: ScenarioSource, vary: Vary | None, policies: Any, seeds: int, routers: Any = None,
-        changes: dict[str, Any] | None = None, **plugins: Any,
+        changes: dict[str, Any] | None = None, must_fit: bool = True, **plugins: Any,
     ) -> None:  # fmt: skip
         loaded = load(source, changes)
         self.source, self.scenario = source, loaded.model_copy(update={"plugins": None})
         self.plugins = {role: given for role, given in plugins.items() if given is not None}
-        self.vary = {key: _values(key, given) for key, given in (vary or {}).items()}
+        self.vary = {key: checked_values(key, given) for key, given in (vary or {}).items()}
         self.seeds = range(self.scenario.seed, self.scenario.seed + check_count("--seeds", seeds, MAX_SEEDS))
         load(self.scenario, {"seed": self.seeds[-1]})
         if "requests" in self.plugins:
@@ -80,7 +80,7 @@ class Grid:
                 self._check_conflicts(label, scheme)
             points = [dict(zip(self.vary, values, strict=True)) for values in product(*self.vary.values())]
             self.cases = [case for settings in points for case in self._point(settings)]
-        if all(case.too_small for case in self.cases):
+        if must_fit and all(case.too_small for case in self.cases):
             raise _at(points[0], self.cases[0].too_small)
         for key in self.vary.keys() - {ROUTER}:
             self._check_not_masked(key)
@@ -187,7 +187,7 @@ class Grid:
             raise InputError(f"--vary {key}: a later --vary sets that key again. Drop one, or give this one last.")
 
 
-def _values(key: str, given: Iterable[Any]) -> list[Any]:
+def checked_values(key: str, given: Iterable[Any]) -> list[Any]:
     if option := {"policy": "--policies A,B", "seed": "--seeds N", ROUTER: "--routers A,B"}.get(key):
         raise InputError(f"--vary {key}: that is not varied as a scenario's keys are. Use {option}.")
     if isinstance(given, str | Mapping) or not isinstance(given, Iterable):

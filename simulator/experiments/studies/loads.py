@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import ceil, floor, log2
+from numbers import Real
 
 import numpy as np
 
@@ -200,6 +201,12 @@ def _ladder(scenario: Scenario, own_rate_per_s: float, first_multiple: float, le
             "the scenario is too short for its load to be varied. Lengthen it, or shorten analysis.warmup_s."
         )
     return Loads(scenario, own_rate_per_s, first_multiple, lowest * STEPS_TO_DOUBLE, highest * STEPS_TO_DOUBLE)
+
+
+def check_target(on_time: float) -> float:
+    if not isinstance(on_time, Real) or not 0 < on_time <= 1:
+        raise InputError(f"--on-time is a share above 0 and at most 1, such as 0.95 for 95%, not {on_time!r}")
+    return float(on_time)
 
 
 def require_deadlines(scenario: Scenario, requests: Requests, lack: str = "no capacity to find") -> None:

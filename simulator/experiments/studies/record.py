@@ -57,7 +57,7 @@ def description(kind: str, grid: Grid, runs: Sequence[Replication]) -> dict[str,
     """The part of a summary that all kinds of study share. Warns of failed runs, and stops if all had bad input."""
     runs = [run for run in runs if not run.output.too_small]
     failed = failed_runs(runs)
-    if len(failed) == len(runs) and not any(run.output.traceback for run in runs):
+    if failed and len(failed) == len(runs) and not any(run.output.traceback for run in runs):
         raise InputError(f"every run failed. The first ({failed[0]}): {failed[0].output.error}")
     if failed:
         lines = [f"  {run}: {run.output.error}" for run in failed[:_MOST_SHOWN]]

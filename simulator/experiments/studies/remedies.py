@@ -1,26 +1,20 @@
 """The search for remedies. Some seeds choose them, and others, which had no say in that, measure them."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
 from math import ceil
 from typing import Any
 
 import numpy as np
 
-from simulator.errors import InputError
 from simulator.experiments.statistics import mean_intervals
-from simulator.experiments.studies.campaign import Campaign
-from simulator.experiments.studies.grid import Case
 from simulator.experiments.studies.record import Replication, metric
-from simulator.experiments.studies.schemes import Contender
-from simulator.report.levers import Change, Diagnosis, Lever, compatible
-from simulator.report.study.words import show_settings
+from simulator.experiments.studies.trials import CHOOSING_SEEDS, Trials
+from simulator.report.levers import Change, Diagnosis, Lever, compatible, needs_scheduler
 from simulator.results.causes import CAUSES
 from simulator.results.radio_causes import RADIO_CAUSES
-from simulator.scenario.loading import load
 
-CHOOSING_SEEDS = 3  # at most
 _AMPLE_MISSES = 400  # over the choosing seeds, beyond which one more would seldom change a choice
 _MOST_MEASURED = 4  # besides the combination
 SHARE = "tasks.on_time_share"  # of users' tasks, so that a remedy gains nothing by making fewer attempts
@@ -44,32 +38,11 @@ def paired(runs: Sequence[Replication], others: Sequence[Replication], name: str
     return mean, low, high
 
 
-class Trials:
-    """Runs changes to a study's one case."""
-
-    def __init__(self, study: Campaign) -> None:
-        self._study = study
-        self._cases: dict[str, Case | None] = {"": study.grid.cases[0]}  # by the change, as it is shown
-
-    def possible(self, change: Change) -> bool:
-        """Whether the scenario can be run with it. A card may be too small, or a policy lack its draft."""
-        if (name := show_settings(change)) not in self._cases:
-            grid, self._cases[name] = self._study.grid, None
-            [(label, scheme)] = grid.schemes.items()
-            scenario = load(grid.scenario, scheme.changes)
-            if "policy" in change:  # which also ends the old one's part as a cell scheduler
-                kept = {role: given for role, given in scheme.plugins.items() if given != scheme.given}
-                label, scheme = change["policy"], Contender(change["policy"], plugins=kept)
-            with suppress(InputError):
-                case = grid.case(label, replace(scheme, changes={}), load(scenario, change), {"change": name})
-                self._cases[name] = None if case.too_small else case
-        return self._cases[name] is not None
-
-    def run(self, changes: Sequence[Change], seeds: Sequence[int], stage: str) -> list[list[Replication]]:
-        cases = ((name, self._cases[name]) for name in map(show_settings, changes))
-        return self._study.run(
-            [replace(case, settings={"stage": stage, "change": name}) for name, case in cases if case], seeds
-        )
+def by_readiness(levers: Iterable[Lever]) -> Iterator[Lever]:
+    """Options that need a new scheduler make a lever of their own, so that they hide none that can be deployed."""
+    for lever in levers:
+        for _, options in groupby(sorted(lever.options, key=needs_scheduler), needs_scheduler):
+            yield lever._replace(options=list(options))
 
 
 def choosing_runs(trials: Trials, first_seed: int) -> list[Replication]:
@@ -128,18 +101,21 @@ class Screening:
         return sorted(chosen, key=lambda each: -each.screened)
 
     def shortlist(self, candidates: Sequence[Prospect], leading: str) -> list[Prospect]:
-        """Those worth measuring. The best for the leading cause and the best free one are always among them."""
+        """Those worth measuring, with always the best for the leading cause, and the best ready ones, free or not."""
         helpful = [each for each in candidates if each.screened >= self._least_gain]
+        ready = [each for each in helpful if not needs_scheduler(each.change)]
         sure = [
             *[each for each in helpful if leading in each.levers[0].cures][:1],
-            *[each for each in helpful if not each.levers[0].hardware][:1],
+            *[each for each in ready if not each.levers[0].hardware][:1],
+            *ready[:1],
         ]
         others = [each for each in helpful if each not in sure and each.screened >= helpful[0].screened / 10]
         kept = [each for each in helpful if each in sure]
         return [each for each in helpful if each in kept + others[: _MOST_MEASURED - len(kept)]]
 
     def combination(self, candidates: Sequence[Prospect]) -> Prospect | None:
-        """Adds to the best remedy each other that adds to it. If the best leaves nothing to gain, to the best free."""
+        """Adds to the best ready remedy each other that adds to it. If it leaves nothing to gain, to the best free."""
+        candidates = [each for each in candidates if not needs_scheduler(each.change)]
         if candidates and self._room - candidates[0].screened < 2 * self._least_gain:
             candidates = [each for each in candidates if not each.levers[0].hardware]
         if not candidates:

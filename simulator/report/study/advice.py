@@ -19,6 +19,8 @@ def short_name(place: int, remedy: Summary) -> str:
 
 
 def cost(remedy: Summary) -> str:
+    if remedy.get("needs_scheduler"):
+        return "needs a new scheduler"
     return "needs hardware" if remedy["needs_hardware"] else "free"
 
 
@@ -36,14 +38,24 @@ def finding(summary: Summary) -> str:
     unclear = [each for each in summary["rejected"] if each["why"].startswith("not clear")]
     if not summary["remedies"]:
         return f"{now} " + ("No remedy clearly helps. More --seeds may show one." if unclear else "No remedy helps.")
-    first = summary["remedies"][0]
-    text = (
-        f"{now} The best remedy gives {percent(first[_SHARE])}{' on the same hardware' * (not first['needs_hardware'])}"
-    )
+    ready, later = _by_readiness(summary)
+    text = f"{now} " + (_best_ready(ready, unclear) if ready else "Nothing that can be deployed today clearly helps.")
+    return text + "".join(f" A new scheduler would give {percent(each[_SHARE])}: {_named(each)}." for each in later[:1])
+
+
+def _by_readiness(summary: Summary) -> tuple[list[Summary], list[Summary]]:
+    """The remedies that can be deployed today, and those that need a new scheduler."""
+    later = [remedy for remedy in summary["remedies"] if remedy.get("needs_scheduler")]
+    return [remedy for remedy in summary["remedies"] if remedy not in later], later
+
+
+def _best_ready(remedies: list[Summary], unclear: list[Summary]) -> str:
+    first = remedies[0]
+    text = f"The best remedy gives {percent(first[_SHARE])}{' on the same hardware' * (not first['needs_hardware'])}"
     text += f": {_named(first)}"
     if not first["needs_hardware"]:
         return f"{text}."
-    if free := next((remedy for remedy in summary["remedies"] if not remedy["needs_hardware"]), None):
+    if free := next((remedy for remedy in remedies if not remedy["needs_hardware"]), None):
         return f"{text}. On the same hardware, the best gives {percent(free[_SHARE])}: {_named(free)}."
     if any(not each["needs_hardware"] for each in unclear):
         return f"{text}. No free change clearly helps, but more --seeds may show one."
@@ -70,21 +82,34 @@ def sections(summary: Summary) -> list[DocSection]:
         [show_settings(each["set"]), each["why"], f"{100 * each['screened_gain']:+z.1f}"]
         for each in summary["rejected"]
     ]
+    ready, later = _by_readiness(summary)
     return [
         DocSection(text=[why]),
         DocSection("What to change", picture="gains" * bool(summary["remedies"]), caption=[caption]),
-        *(_remedy(place, remedy) for place, remedy in enumerate(summary["remedies"], 1)),
+        *(_remedy(summary, remedy) for remedy in ready),
+        DocSection(
+            text=["No engine or router is known to ship what follows, so it would have to be written."] * bool(later)
+        ),
+        *(_remedy(summary, remedy) for remedy in later),
         DocSection("Also tried", TextTable(["change", "left out because", "points when choosing"], rejected, 2)),
     ]
 
 
-def _remedy(place: int, remedy: Summary) -> DocSection:
+def _bill(fleet: Summary) -> str:
+    price = fleet["cost_per_hour"]
+    return count(fleet["cards"], "card") + ("" if price is None else f" at {price:,.6g} an hour")
+
+
+def _remedy(summary: Summary, remedy: Summary) -> DocSection:
+    place = summary["remedies"].index(remedy) + 1
     losers = [
         f"{loser['who']} ({show_difference(loser['change'], _SHARE)} points "
         f"{'on time' if loser['metric'].endswith(_SHARE) else 'answered'})"
         for loser in remedy["losers"]
     ]
     remarks = [f"Worse off: {joined(losers)}." if losers else "Nobody is clearly worse off.", *remedy["caveats"]]
+    if "cards" in remedy and _bill(remedy) != _bill(summary):
+        remarks.append(f"It takes {_bill(remedy)}, against {_bill(summary)}.")
     gain = f"{show_difference(remedy['gain'], _SHARE)} points, to {percent(remedy[_SHARE])}"
     return DocSection(f"{place}. {remedy['name']} ({cost(remedy)}): {gain}", text=[remedy["flags"], " ".join(remarks)])
 

@@ -1,4 +1,4 @@
-"""Pictures of what `capacity` and `advise` found."""
+"""Pictures of what `capacity`, `advise` and `plan` found."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator
 
 from simulator.report.figures import TEXT_PT, Plot, labels, tidy
+from simulator.report.study import plan
 from simulator.report.study.advice import cost, short_name
 from simulator.report.study.capacity import load_unit, shown_load
 from simulator.report.study.layout import StudyPlot, by_panel, intervals, mark_empty, value_names
@@ -20,6 +21,12 @@ _TARGET = "#BBBBBB"
 _FILLS: dict[str, dict[str, Any]] = {
     "free": {"facecolor": "#009E73"},
     "needs hardware": {"facecolor": "#E69F00", "hatch": "///", "edgecolor": "white", "linewidth": 0},
+    "needs a new scheduler": {"facecolor": "#56B4E9", "hatch": "...", "edgecolor": "white", "linewidth": 0},
+}
+_FLEETS: dict[str, dict[str, Any]] = {
+    "the winner": {"color": "#009E73", "marker": "*", "ms": 11},
+    "meets the target": {"color": "#0072B2", "marker": "o", "ms": 4},
+    "misses it": {"color": "#D55E00", "marker": "x", "ms": 5},
 }
 
 
@@ -117,3 +124,34 @@ def plot_gains(summary: Summary, **look: Any) -> Plot:
     tidy(axes, "x")
     kinds = [Patch(label=name, **fill) for name, fill in _FILLS.items() if name in map(cost, remedies)]
     return plot.finish("More requests on time (points)", legend=[*kinds, line])
+
+
+def plot_costs(summary: Summary, **look: Any) -> Plot:
+    """Each fleet's cost against the share on time in its worst class, with the target."""
+    plot, others = StudyPlot(summary, **look), summary["others"]
+    met, missed = ([fleet for fleet in others if fleet["meets_target"] == meets] for meets in (True, False))
+    kinds = dict(zip(_FLEETS, (list(filter(None, [summary["best"]])), met, missed), strict=True))
+    plot.data = pd.DataFrame(
+        {"fleet": fleet["fleet"], "kind": kind, "cost": plan.cost(fleet), **plan.worst(fleet)}
+        for kind, fleets in kinds.items()
+        for fleet in fleets
+    )
+    plot.set_figheight(2.8)
+    axes = plot.subplots()
+    marks = [axes.axhline(summary["on_time"] * 100, color=_TARGET, lw=2.5, label="target", zorder=1)]
+    for kind, fleets in reversed(kinds.items()):
+        if fleets:
+            mean, bars = intervals(list(map(plan.worst, fleets)), 100)
+            axes.errorbar(list(map(plan.cost, fleets)), mean, bars, ls="", elinewidth=0.7, **_FLEETS[kind])
+            marks.insert(0, Line2D([], [], ls="", label=kind, **_FLEETS[kind]))
+    for fleet in kinds["the winner"] + met[:1]:
+        place = plan.cost(fleet), 100 * plan.worst(fleet)["mean"]
+        up = 9 if fleet is summary["best"] else -18
+        axes.annotate(
+            labels([fleet["fleet"]], 40)[0], place, (0, up), textcoords="offset points", ha="center", size=TEXT_PT
+        )
+    axes.margins(0.15)
+    axes.set_yticks([tick for tick in axes.get_yticks() if max(axes.get_ylim()[0], 0) <= tick <= 100])
+    axes.locator_params("x", integer=not summary["priced"])
+    tidy(axes)
+    return plot.finish("Cost an hour" if summary["priced"] else "Cards", "On time in the worst class (%)", marks)

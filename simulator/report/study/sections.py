@@ -2,12 +2,12 @@
 
 from simulator.report.document import DocSection, Document, TextTable
 from simulator.report.events import MOST_EVENTS, event_name, plugin_rows, span_s
-from simulator.report.study import advice, capacity, comparison
+from simulator.report.study import advice, capacity, comparison, plan
 from simulator.report.study.words import Summary, clock_of, show_settings, show_value
 from simulator.report.times import time_span
 from simulator.report.words import count
 
-_KINDS = {"compare": comparison, "sweep": comparison, "capacity": capacity, "advise": advice}
+_KINDS = {"compare": comparison, "sweep": comparison, "capacity": capacity, "advise": advice, "plan": plan}
 
 
 def study_document(summary: Summary) -> Document:

@@ -13,10 +13,10 @@ from simulator.results.folder import check_unchanged, writing
 from simulator.validation import read_text
 from simulator.version import RESULTS_FORMAT
 
-_PLOTS = "curves", "differences", "winners", "causes", "rates", "over-time", "gains", *ALSO_DRAWN
+_PLOTS = "curves", "differences", "winners", "causes", "rates", "over-time", "gains", "costs", *ALSO_DRAWN
 STUDY_FILES = (
     "scenario.toml", "study.json", "runs.csv", "means.csv", "capacity.csv", "failures.txt", "report.html",
-    "timeseries.csv", "episodes.csv", "remedies.csv",
+    "timeseries.csv", "episodes.csv", "remedies.csv", "plans.csv",
 )  # fmt: skip
 PLOT_FILES = tuple(f"plot-{name}.{kind}" for name in _PLOTS for kind in ("pdf", "data.csv"))
 
@@ -43,6 +43,7 @@ def draw_study(summary: Summary, stage: Path, beside: Path, pdf: bool = False) -
         "causes": partial(plots.plot_causes, summary),
         "rates": partial(search_plots.plot_rates, summary),
         "over-time": partial(plots.plot_misses, summary),
+        "costs": partial(search_plots.plot_costs, summary),
         "gains": partial(search_plots.plot_gains, summary),
         **{metric: partial(curves, metric) for metric in ALSO_DRAWN},
     }
