@@ -37,6 +37,8 @@ Prefix = tuple[tuple[Hashable, int], ...]  # a prompt's spans: each names some t
 
 
 class LengthForecast(Protocol):
+    lengths: list[float]  # equally likely, and rising
+
     def given(self, generated: int) -> tuple[int, float, float]:
         """The mean and standard deviation of a length that is over `generated`, and the count at which they change."""
 

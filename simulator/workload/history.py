@@ -37,18 +37,18 @@ class LikelyLengths:
 
     def __init__(self, lengths: Floats, acceptance: float) -> None:
         self.acceptance = acceptance
-        self._lengths: list[float] = lengths.tolist()
+        self.lengths: list[float] = lengths.tolist()
         counts = np.arange(len(lengths), 0, -1)
         self._means: list[float] = (lengths[::-1].cumsum()[::-1] / counts).tolist()
         self._squares: list[float] = ((lengths**2)[::-1].cumsum()[::-1] / counts).tolist()
 
     def given(self, generated: int) -> tuple[int, float, float]:
-        passed = bisect_right(self._lengths, generated)
-        if passed == len(self._lengths):
+        passed = bisect_right(self.lengths, generated)
+        if passed == len(self.lengths):
             rest = max(generated / 2, 1)  # it has outrun all that is known
             return round(generated + rest), rest, generated + rest / 4
         mean = self._means[passed]
-        return max(round(mean), generated + 1), sqrt(max(self._squares[passed] - mean**2, 0)), self._lengths[passed]
+        return max(round(mean), generated + 1), sqrt(max(self._squares[passed] - mean**2, 0)), self.lengths[passed]
 
 
 class History:

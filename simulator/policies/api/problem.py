@@ -34,6 +34,7 @@ class User(Sender):
     uplink_airtime_s: float = 0.0
     downlink_airtime_s: float = 0.0
     deadline_per_token_s: float = 0.0  # how much later the deadline is for each token more
+    likely_tokens: Sequence[float] = ()  # equally likely output lengths, rising, if predictions come from history
     sending_s: float = 0.0  # the part of `upload_s` that is on the air, at the cell's present load
 
 

@@ -10,17 +10,26 @@ from statistics import NormalDist
 import numpy as np
 
 from simulator.policies.api.formulas import FAR_S, PAD, TOP, Formulas
-from simulator.policies.api.problem import Problem
-from simulator.request import Bools, Floats
+from simulator.policies.api.problem import Problem, User
+from simulator.request import Bools, Floats, Ints
 
-_SAMPLES = 12
+_SAMPLES = 16
+_NORMAL = np.array([NormalDist().inv_cdf((rank + 0.5) / _SAMPLES) for rank in range(_SAMPLES)])
 
 
 @cache
-def _normal_scores(users: int) -> Floats:
-    """By sample and user. Each user has every quantile once, in an order of its own."""
-    quantiles = [NormalDist().inv_cdf((rank + 0.5) / _SAMPLES) for rank in range(_SAMPLES)]
-    return np.random.default_rng(0).permuted(np.tile(quantiles, (users, 1)), axis=1).T
+def _ranks(users: int) -> Ints:
+    """By user and sample. Each user has every quantile of its length once, in an order of its own."""
+    return np.random.default_rng(0).permuted(np.tile(np.arange(_SAMPLES), (users, 1)), axis=1)
+
+
+def _quantiles(user: User) -> Floats:
+    """Of its length over the predicted one. If only the spread is known, it is taken to be gamma-distributed."""
+    if len(user.likely_tokens):
+        places = (np.arange(_SAMPLES) + 0.5) * len(user.likely_tokens) / _SAMPLES - 0.5
+        return np.interp(places, np.arange(len(user.likely_tokens)), np.divide(user.likely_tokens, user.output_tokens))
+    third = min(user.predicted_std / user.output_tokens, 1.5) / 3
+    return np.maximum(1 - third**2 + third * _NORMAL, 0) ** 3  # Wilson and Hilferty's approximation
 
 
 class Outlook:
@@ -28,9 +37,8 @@ class Outlook:
         figures = [(user.output_tokens, user.predicted_std, user.deadline_per_token_s) for user in problem.users]
         tokens, std, per_token_s = np.array(figures, float).T
         self.uncertain = bool(std.any())
-        # Gamma-distributed, by Wilson and Hilferty's cube of a normal variable.
-        third = np.minimum(std / tokens, 1.5) / 3
-        self._stretch = np.maximum(1 - third**2 + third * _normal_scores(len(tokens)), 0) ** 3  # [sample, user]
+        quantiles = np.array([_quantiles(user) for user in problem.users])
+        self._stretch = np.take_along_axis(quantiles, _ranks(len(tokens)), axis=1).T  # [sample, user]
         due_s = np.array([user.deadline_s - user.download_s for user in problem.users])
         self._due_s = np.minimum(due_s + per_token_s * tokens * (self._stretch - 1), FAR_S)
 

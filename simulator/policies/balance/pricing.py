@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simulator.policies.api.formulas import FAR_S, NO_CAPS, READY, Formulas
-from simulator.policies.api.problem import Batch, Plan, Problem
+from simulator.policies.api.problem import Batch, Plan, Problem, with_neighbours
 from simulator.policies.api.totals import ANY_NEIGHBOUR, NO_NEIGHBOUR, Totals
 from simulator.policies.balance.outlook import Outlook
 from simulator.policies.balance.split import Split, spare_shares
@@ -22,12 +22,14 @@ _PRICE = 0.5  # of a second, as a part of the requests that the server admits in
 _SCARCE = 0.3  # the part of requests rejected from which the price is paid in full
 _SURVIVOR = 0.6  # the chance that a request that can wait is served later
 _UNSURE_SURVIVOR = 0.2  # the same where lengths are uncertain, and a later batch may well make it late
+_CLEAR_GAIN = 0.05  # of the largest batch's members
 _OVERHEAD = 3.0  # the GPU time that it will take then, with padding and its part of the passes, over its own work
 
 _SLOW_UPLOAD = 0.25  # as a part of a batch's time; below it a pair gains nothing, and is not searched for
 _LEVELS = 12  # of the caps on input length and on deadline that are tried
 _SAMPLED_FINALISTS = 192  # batches that are tried on samples of the lengths
 _FINALISTS = 512  # and, where lengths are known, those for which the requests left waiting are counted
+_ONE_BATCH = Split((0.0, 1.0), (0.0, 1.0))  # of either mode
 
 
 class Candidates(NamedTuple):
@@ -78,11 +80,22 @@ def priced_plan(problem: Problem, grid: Split) -> Plan:
         if worth[top := int(worth.argmax())] > most:
             best, most = Plan([Batch(mode, members[top].nonzero()[0].tolist(), float(shares[share[top]]))]), worth[top]
 
+    def worth_of(plan: Plan) -> float:
+        on_time, end_s = 0.0, 0.0
+        for batch, other in with_neighbours(plan.batches):
+            start_s, planned_s = np.array([[problem.totals(batch).ready_s], [problem.finish_s(batch, other)]])
+            count, ends_s = outlook.of(problem.formulas(batch.mode), problem.members(batch)[None], start_s, planned_s)
+            on_time += count.item() if outlook.uncertain else len(batch.users)
+            end_s = max(end_s, (ends_s if outlook.uncertain else planned_s).item())
+        left = ~np.any([problem.members(batch) for batch in plan.batches], axis=0)
+        return float(on_time - price * end_s + (left & (can_wait_s > end_s)) @ deferred_worth)
+
+    # The best of many batches on few samples is partly lucky, so it must clearly beat the plain largest one.
+    largest = _ONE_BATCH.plan(problem) if outlook.uncertain and not running else Plan()
+    if largest.batches and (worth_of_largest := worth_of(largest) + _CLEAR_GAIN * largest.served) > most:
+        best, most = largest, worth_of_largest
     if _pair_may_pay(problem, best, can_wait_s >= 0) and (pair := grid.plan(problem)).served > best.served:
-        pair_s = max(map(problem.finish_s, pair.batches))
-        left = ~np.any([problem.members(batch) for batch in pair.batches], axis=0)
-        if pair.served - price * pair_s + (left & (can_wait_s > pair_s)) @ deferred_worth > most:
-            return pair
+        best = pair if worth_of(pair) > most else best
     return _beside_running(problem, best) if running and best.batches else best
 
 

@@ -41,6 +41,9 @@ class QueuedRequest(Held):
         sending_s = upload_s - self.client.upload_delay_s()
         cell, uplink_s, self.downlink_airtime_s = self.client.airtime(self.expected_tokens())
         _, upload_bytes, bits_per_s = self.client.uplink()
+        facts, forecast = self.client.sender(), self.request.forecast
+        if forecast:
+            facts["predicted_std"] = forecast.given(self.committed_tokens)[1]
         return User(
             input_tokens=self.prompt_tokens,
             output_tokens=self.tokens_to_go,
@@ -55,7 +58,8 @@ class QueuedRequest(Held):
             upload_bytes=upload_bytes,
             uplink_bits_per_s=bits_per_s,
             deadline_per_token_s=self.request.deadline_per_token / SECOND,
+            likely_tokens=tuple(forecast.lengths) if forecast and not self.committed_tokens else (),
             sending_s=0.0 if self.uploaded else sending_s,
             waited_s=(now - self.request.arrival) / SECOND,
-            **self.client.sender(),
+            **facts,
         )

@@ -2,12 +2,18 @@
 
 from dataclasses import replace
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 
 import simulator
 from simulator.experiments.paper.snapshots import Snapshot
+from simulator.policies.balance.outlook import Outlook
 from simulator.policies.balance.plus import BalancePlus
+from simulator.scenario.machine import build_machine
+from tests.builders import scenario, toy_server, uniform
+from tests.network.rig import steady
 from tests.policies.balance.literal import Literal
 from tests.policies.balance.problems import problem, user
 from tests.policies.balance.strategies import awkward
@@ -46,8 +52,8 @@ def test_a_slow_upload_gets_a_batch_of_its_own_beside_an_urgent_request():
     assert plan(data, admitted_per_s=1, rejected_per_s=0.1).served == 2
 
 
-def on_time(policy, scenario, changes):
-    loaded = simulator.load(scenario, changes | {"policy": policy, "radio.model": "none"})
+def on_time(policy, name, changes):
+    loaded = simulator.load(name, changes | {"policy": policy, "radio.model": "none"})
     return simulator.run(loaded).summary["on_time_share"]
 
 
@@ -56,8 +62,46 @@ def test_it_keeps_up_where_batches_are_capped():
     assert on_time("balance-plus", "rush-hour", peak) > on_time("balance", "rush-hour", peak)
 
 
-@pytest.mark.parametrize(("scenario", "sharing"), [("edge-cell", "ideal"), ("gateway", "time-slice")])
-def test_it_is_well_ahead_under_overload(scenario, sharing):
-    changes = {"server.sharing": sharing, "workload.arrivals.duration_s": 60}
-    others = (on_time(policy, scenario, changes) for policy in ("balance", "ad-only", "sd-only"))
-    assert on_time("balance-plus", scenario, changes) > max(others) + 0.03
+@pytest.mark.parametrize(("name", "sharing"), [("edge-cell", "ideal"), ("gateway", "time-slice")])
+def test_with_known_lengths_it_is_well_ahead_under_overload(name, sharing):
+    changes = {"prediction.source": "truth", "server.sharing": sharing, "workload.arrivals.duration_s": 60}
+    others = (on_time(policy, name, changes) for policy in ("balance", "ad-only", "sd-only"))
+    assert on_time("balance-plus", name, changes) > max(others) + 0.03
+
+
+def test_the_outlook_agrees_with_a_count_over_many_draws():
+    """Eight requests whose lengths are uniform from 1 to 100, on a GPU whose passes take 10 ms.
+
+    Those with 0.9 s are on time only if no member is longer than 90 tokens, or else stopped by then.
+    """
+    machine = build_machine(scenario({"server": toy_server()}).server)
+    lengths = tuple(np.arange(32) * 100 / 32 + 2)
+    dues_s = [0.9] * 6 + [5] * 2
+    users = [simulator.User(1, 50, 0.0, due_s, predicted_std=29, likely_tokens=lengths) for due_s in dues_s]
+    asked = simulator.Problem(machine, users)
+    on_time, end_s = Outlook(asked).of(asked.formulas("ad"), np.ones((1, 8), bool), np.zeros(1), np.array([0.5]))
+
+    drawn = np.random.default_rng(0).integers(1, 101, (20_000, 8))
+    ends = np.maximum(drawn[:, :6].clip(max=90).max(axis=1), drawn[:, 6:].max(axis=1))
+    assert end_s == pytest.approx(ends.mean() / 100, rel=0.05)
+    assert on_time == pytest.approx(2 + ((drawn[:, :6] <= 90).sum(axis=1) * (ends <= 90)).mean(), abs=0.6)
+
+
+def test_under_history_a_static_policy_is_told_the_spread_of_lengths():
+    class Spy:
+        def plan(self, problem):
+            self.last = problem.users[0]
+            return simulator.Plan([simulator.Batch("ad", range(len(problem.users)))] * (not problem.running))
+
+    keys = {"prediction.source": "history", "workload.arrivals": {"rate_per_s": 20, "duration_s": 15}}
+    classes = [{"input_tokens": 10, "output_tokens": uniform(1, 100)}]
+    simulator.run(scenario(keys | {"server": toy_server(), "workload.classes": classes}), spy := Spy())
+    assert spy.last.predicted_std == pytest.approx(100 / 12**0.5, rel=0.15)
+    assert np.mean(spy.last.likely_tokens) == pytest.approx(50, rel=0.15)
+
+
+def test_it_ends_a_batchs_uploads_together(tmp_path):
+    loaded = scenario(steady(tmp_path, 8e6) | {"radio.access": "shared", "radio.scheduler": "policy"})
+    rows = {"arrival_s": 0, "input_tokens": 1, "output_tokens": 1, "attachment_bytes": [1e5, 2e5, 4e5]}
+    requests = simulator.run(loaded, "balance-plus", requests=pd.DataFrame(rows)).requests
+    assert requests["uplink_s"].tolist() == pytest.approx([0.7 + 2 * 0.008] * 3, abs=1e-4)
