@@ -84,3 +84,12 @@ def test_the_interval_of_a_share_with_rare_misses_holds_it():
     misses = np.random.default_rng(1).binomial(200, 0.001, (400, 5))
     found = shares(200, **{str(place): 1 - own / 200 for place, own in enumerate(misses)}).means[0, :, 1]
     assert np.mean((found[:, 1] <= 0.999) & (found[:, 2] >= 0.999)) >= 0.95
+
+
+def test_seeds_with_no_miss_bound_the_share_by_the_independent_trials_that_they_are_worth():
+    outputs = [
+        RunOutput({"on_time_share": 1, "requests": 1000 + seed, "reliability.effective_requests": 50})
+        for seed in range(4)
+    ]
+    figures = Tally.of(outputs, ["a"], 4).figures(0, 0, "on_time_share")
+    assert ends(figures) == pytest.approx(stats.binomtest(200, 200).proportion_ci())

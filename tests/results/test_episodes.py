@@ -181,3 +181,9 @@ def test_retries_keep_a_server_down_that_would_clear_its_backlog(retries):
     assert ["self-sustaining" in text, "gave up and retried while the server worked on" in text] == [bool(retries)] * 2
     assert "stopped part-way" not in text
     assert result.timeseries["retries"].sum() == len(result.requests) - result.summary["tasks"]["count"]
+
+
+def test_a_steady_stream_of_misses_is_one_episode_however_it_wavers():
+    missed = np.random.default_rng(0).random(1000) < 0.4
+    assert episodes_of(missed)["misses"].sum() >= missed.sum() - 2
+    assert len(episodes_of(missed)) == 1

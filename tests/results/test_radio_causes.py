@@ -57,3 +57,11 @@ def test_one_that_waits_for_the_uploads_of_a_crowd_has_their_cause(tmp_path):
     last = run(tmp_path, rows, 800_000, "ad-only").requests.iloc[-1]
     assert (last["miss_cause"], last["radio_cause"]) == ("radio", "crowding")
     assert last["uplink_s"] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("slow", "row", "framing_bytes"), [("uplink", (0, 10, 5, 2, 50_000), 0), ("downlink", (0, 10, 40, 2, 0), 900)]
+)
+def test_the_remedy_is_for_the_direction_that_was_slow(tmp_path, slow, row, framing_bytes):
+    result = run(tmp_path, [row], 40_000, "fcfs-ad", **{"downlink.framing_bytes": framing_bytes})
+    assert {key.split(".")[1] for key in suggestions(result, "radio")[-1].change} == {slow}
