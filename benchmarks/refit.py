@@ -45,7 +45,7 @@ _RANGES = {
 }
 # For the first token and for later ones: a weight, and the log error beyond which a run counts less and less.
 _WEIGHTS, _OUTLIERS = np.array([[0.42], [1.5]]), np.array([[0.4], [0.1]])
-_HEADING = "# Written by `python -m benchmarks.refit --write`. docs/model/hardware.md says what each figure means.\n"
+_HEADING = "# Written by `python -m benchmarks.refit --write`. See kernels.py and under_engine.py.\n"
 _PLOT = Path(__file__).parents[1] / "docs" / "validation.png"
 
 

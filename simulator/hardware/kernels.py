@@ -1,4 +1,8 @@
-"""What a card's kernels achieve of its data sheet's peaks: as measured on it, or else on its nearest kin."""
+"""What a card's kernels achieve of its data sheet's peaks: as measured on it, or else on its nearest kin.
+
+kernels.toml has an `Achieved` for each precision of `matrices` and `experts`, and for `attention`. Its `all_reduce`, by
+the count of cards, has a `start_s` and the `link_share` that it reaches of the link's peak.
+"""
 
 import tomllib
 from collections.abc import Mapping, Set
@@ -20,7 +24,7 @@ NVLINK_BYTES_PER_S = 300e9  # the slowest
 class Achieved(NamedTuple):
     """By one call of a kernel."""
 
-    start_s: float
+    start_s: float  # with nothing to do
     bandwidth_share: float
     flops_share: float
     value_bytes: float = 0.0  # moved for each value that a token takes into or out of it

@@ -1,4 +1,16 @@
-"""The price of work under a serving engine: a card's kernels, and what the engine adds to them."""
+"""The price of work under a serving engine: a card's kernels, and what the engine adds to them.
+
+An engine's constants, in fitted.toml:
+
+- `layer_s`, `router_s`, `latent_s`: a layer's other kernels, and what routing and latent attention add to them.
+- `activation_bytes`, `reducing_bytes`: moved by norms for each value of a token's hidden state, and for each byte of an
+  all-reduce.
+- `mixed_ratio`: how much more slowly contexts are read in a pass that also prefills.
+- `sequence_s`, `request_s`: the host's time for each decoding sequence in a pass, and for a request before it queues.
+- `check_layer_s`, `draft_pass_s`: more for each layer of a pass that checks drafts, and for each of a draft's passes.
+- `narrow`, `arithmetic`, `expert_arithmetic`, `attention`: factors on its kernels' times, against vLLM's.
+- `popular_picks`: the share of routing's picks that go to the most popular fifth of the experts.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -11,7 +11,7 @@ from simulator.scenario.schema import Scenario
 LIMITS = ("deadline", "ttft", "tpot", "itl")
 DEADLINE, TTFT, TPOT, ITL = range(len(LIMITS))
 KEPT = -1
-ON_TIME, LATE = OUTCOMES.index("on_time"), OUTCOMES.index("late")
+LATE = OUTCOMES.index("late")
 _ROUNDING_S = 1e-9
 
 
