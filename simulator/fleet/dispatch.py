@@ -1,7 +1,6 @@
 """Asks the router where each request should go, and keeps it waiting while no replica can serve it."""
 
 from collections.abc import Callable, Generator, Sequence
-from functools import partial
 from typing import Any
 
 import simpy
@@ -19,8 +18,6 @@ from simulator.results.records import Ledger
 
 PATIENCE_S = 600  # beyond the longest boot. Assumed: the time-out of OpenAI's Python library.
 _UNCHECKED = Path(0, None, 0, 0)
-# Each request is shown every server, and this takes half the time of the named tuple's own constructor.
-_server_view = partial(tuple.__new__, ServerView)
 
 
 class Dispatcher:
@@ -104,11 +101,7 @@ class Dispatcher:
         return [(request, self._offer(request, cell()).awaited) for request, cell in self._waiting.items()]
 
     def _ask(self, offer: Offer, estimates: Estimates | None, request: Request, cell: int) -> int:
-        servers = [
-            _server_view((name, delay_s, replica.load, cloud, model, number, rank))
-            for name, delay_s, cloud, model, number, rank, replica in offer.facts
-        ]
-        deadline, now = request.expected_deadline(), self._env.now
+        servers, deadline, now = offer.views(), request.expected_deadline(), self._env.now
         view = RouteView(
             now_s=now / SECOND,
             cell=self._cell_names[cell],
@@ -117,7 +110,7 @@ class Dispatcher:
             input_tokens=request.input_tokens,
             output_tokens=request.predicted_tokens,
             left_s=float("inf") if deadline == NEVER else (deadline - now) / SECOND,
-            servers=tuple(servers),
+            servers=servers,
             expected_s=estimates.expected_s if estimates else _no_forecast,
             id=request.id,
         )

@@ -78,17 +78,20 @@ class Forecast:
         batch = FluidBatch.of(machine, self._settings.max_sequences, others, inputs, outputs, prefill_s)
         chunk_s = min(prefill_s, machine.target.cost.prefill_s(float(self._settings.max_batch_tokens)))
         self._pass_s = batch.pass_s
-        return *batch, chunk_s, *self._log_factors, self._learnt_s, self._streams
+        return *batch, chunk_s, *self._log_factors, self._learnt_s, self._streams, *self._prefills_ahead()
 
-    def prefills_ahead_s(self, now: int) -> float:
-        """What is left of the prefills of those that have had no token yet, which a router sees from their streams."""
+    def _prefills_ahead(self) -> tuple[float, float, float]:
+        """Of those that have had no token yet, which a router sees from their streams.
+
+        Returns their prefills' time, and for the first, when it began, if it has, and how long it should take.
+        """
         while self.unanswered:
             first, own_s = next(iter(self.unanswered.items()))
             if first.stage <= PREFILL:
-                return self._unanswered_s - min((now - first.since) / SECOND, own_s) * (first.stage == PREFILL)
+                return self._unanswered_s, first.since / SECOND, own_s * (first.stage == PREFILL)
             self._unanswered_s -= self.unanswered.pop(first)
         self._unanswered_s = 0.0
-        return 0.0
+        return 0.0, 0.0, 0.0
 
     def add(self, request: Request, now: int, cached: int, modelled_s: tuple[float, float]) -> None:
         new = request.input_tokens - cached
@@ -130,7 +133,7 @@ class Forecasts:
     def __init__(self) -> None:
         self.each: list[Forecast] = []
         self.stale: set[int] = set()  # whose rows have changed
-        self._prefilling: set[int] = set()  # whose last column, the prefills ahead, changes by itself
+        self._next_up: dict[int, tuple[Request, int]] = {}  # each one's first unanswered request, and its stage
         self._rows = np.empty((0, 0))
 
     def extend(self, servers: Sequence[Server[Any]]) -> None:
@@ -141,9 +144,10 @@ class Forecasts:
         self, numbers: Ints | int, now: int, prefill_s: Amount, own_s: Amount, outputs: int, learnt: bool = True
     ) -> Times:
         """For a request that needs `prefill_s` on each, and then `own_s` of work in each pass."""
-        self._refresh(now)
+        self._refresh()
         columns, now_s = self._rows[numbers].T, now / SECOND
-        pass_s, prefills_s, waited_passes, chunk_s, *log_factors, learnt_s, streams, ahead_s = columns
+        pass_s, prefills_s, waited_passes, chunk_s, *log_factors, learnt_s, streams, ahead_s, since_s, first_s = columns
+        ahead_s = ahead_s - np.minimum(now_s - since_s, first_s)
         pass_s = pass_s + own_s
         token_s = pass_s + prefills_s
         # It waits for the prefills ahead of it, and those that come meanwhile fill part of its own last pass. Or else
@@ -157,15 +161,15 @@ class Forecasts:
         first_s = np.where(streams, first_s * on_first, total_s)
         return Times(first_s, token_s * on_later, (pass_s + chunk_s) * on_later, total_s)
 
-    def _refresh(self, now: int) -> None:
+    def _refresh(self) -> None:
+        self.stale.update([number for number, (first, stage) in self._next_up.items() if first.stage != stage])
         for number in self.stale:
-            row = *self.each[number].row(), 0.0
+            forecast = self.each[number]
+            row = forecast.row()
             if number >= len(self._rows):
                 self._rows = np.resize(self._rows, (2 * len(self.each), len(row)))
             self._rows[number] = row
-        self._prefilling |= self.stale
+            self._next_up.pop(number, None)
+            if first := next(iter(forecast.unanswered), None):
+                self._next_up[number] = first, first.stage
         self.stale.clear()
-        for number in list(self._prefilling):
-            self._rows[number, -1] = self.each[number].prefills_ahead_s(now)
-            if not self.each[number].unanswered:
-                self._prefilling.remove(number)

@@ -14,6 +14,7 @@ from simulator.hardware.cost import PassCost
 from simulator.network.backhaul import Path
 from simulator.policies.routing import Outlook, ServerView
 from simulator.request import Floats, Ints, Request
+from simulator.serving.continuous.kv_cache import KvCache
 from simulator.serving.continuous.prefix_cache import found_in_each
 
 _NO_TIME_S = 1e-9  # what is left of a limit that has passed
@@ -38,11 +39,30 @@ class Offer:
         self.replicas = [replica for each in up for replica in each.pool.serving]
         self.must_wait = not self.replicas and (bool(up) or not held)
         self.awaited = up[0].pool if up else None
-        self.facts = [  # all of a `ServerView` but its load
-            (pool.name, path.delay_s, cloud, pool.model, replica.server.log.replica, preference, replica)
+        self._views = [
+            ServerView(pool.name, path.delay_s, 0, cloud, pool.model, replica.server.log.replica, preference)
             for (preference, pool, path, cloud), replica in zip(self._sources, self.replicas, strict=True)
         ]
-        self.places = {(name, replica): place for place, (name, _, _, _, replica, _, _) in enumerate(self.facts)}
+        self.places = {(view.name, view.replica): place for place, view in enumerate(self._views)}
+
+    def views(self) -> tuple[ServerView, ...]:
+        """Each request is shown every replica, so only the views whose load has changed are made again."""
+        self._views = [
+            view if view[2] == replica.load else view._replace(load=replica.load)
+            for view, replica in zip(self._views, self.replicas, strict=True)
+        ]
+        return tuple(self._views)
+
+    @cached_property
+    def caches(self) -> list[tuple[list[KvCache], list[int]]]:
+        """For each size of block, the KV caches that have it, and their replicas' places."""
+        groups: dict[int, tuple[list[KvCache], list[int]]] = {}
+        for place, replica in enumerate(self.replicas):
+            if kv := replica.server.kv:
+                caches, places = groups.setdefault(replica.server.machine.block_tokens, ([], []))
+                caches.append(kv)
+                places.append(place)
+        return list(groups.values())
 
     @cached_property
     def numbers(self) -> Ints:
@@ -113,15 +133,16 @@ class Estimates:
         cost = replica.server.log.machine.target.cost
         prefill_s, own_s = cost.prefill_s(float(request.input_tokens - cached), cached), self._own_s(cost)
         times = self._forecasts.times(replica.number, self._now, prefill_s, own_s, request.predicted_tokens, False)
-        way_s = max(self._offer.facts[place][1], _NO_TIME_S)
+        way_s = max(self._offer.columns.item(0, place), _NO_TIME_S)
         return float(times.first_token_s) + way_s, float(times.total_s) + way_s
 
     @cached_property
     def _cached(self) -> Floats:
-        replicas = self._offer.replicas
-        if not self._request.prefix:
-            return np.zeros(len(replicas))
-        return np.array(found_in_each([replica.server.prefix_cache for replica in replicas], self._request), float)
+        tokens = np.zeros(len(self._offer.replicas))
+        for caches, places in self._offer.caches if self._request.prefix else ():
+            found = found_in_each([kv.prefixes for kv in caches], self._request)
+            tokens[[places[place] for place in found]] = list(found.values())
+        return tokens
 
     @cached_property
     def _uncached(self) -> Outlook:

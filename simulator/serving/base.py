@@ -18,7 +18,7 @@ from simulator.serving.acceptance import Acceptance
 from simulator.serving.gpu import RunningGpu
 
 if TYPE_CHECKING:
-    from simulator.serving.continuous.prefix_cache import PrefixCache
+    from simulator.serving.continuous.kv_cache import KvCache
 
 # A policy that leaves the GPU idle for this many epochs in a row has turned its candidates away.
 PATIENCE_EPOCHS = 1200
@@ -99,6 +99,7 @@ class Server(ABC, Generic[HeldT]):
     """One GPU and its queue. `cost` is the user's own cost model, if there is one."""
 
     reads_predictions = True
+    kv: "KvCache | None" = None  # a continuous server's, whose prefixes routers look at
 
     def __init__(
         self, env: simpy.Environment, settings: ServerSettings, machine: Machine, acceptance: Acceptance,
@@ -152,10 +153,6 @@ class Server(ABC, Generic[HeldT]):
     def cached_tokens(self, request: Request) -> int:
         """How much of its prompt would need no prefill here, were it to start now."""
         return 0
-
-    @property
-    def prefix_cache(self) -> "PrefixCache | None":
-        return None
 
     def close(self) -> None:
         """Every request has ended."""

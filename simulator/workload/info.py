@@ -44,7 +44,7 @@ def trace_info(
         "skipped": trace.skipped,
         **_timing(columns.get("arrival_s"), columns.get("follows")),
         **{name: int(columns[name].sum(dtype=np.int64)) for name in ("input_tokens", "output_tokens")},
-        "attachment_bytes": int(np.nansum(columns.get("attachment_bytes", 0))),
+        **{name: int(np.nansum(columns.get(name, 0))) for name in ("cached_tokens", "attachment_bytes")},
         "lengths": {name: _spread(columns[f"{name}_tokens"]) for name in ("input", "output")},
         "sessions": _sessions(columns),
         "prefixes": _prefixes(columns),
@@ -135,6 +135,8 @@ def describe_info(info: Mapping[str, Any]) -> str:
         "not read": ", ".join(info["unread_columns"])[:200],
         "requests": f"{info['requests']:,}" + (f" in {info['span_s']:,.3f} s" if unit else ""),
         "skipped": f"{info['skipped']:,}",
+        "cached": info["cached_tokens"]
+        and f"{info['cached_tokens']:,} input tokens, or {info['cached_tokens'] / info['requests']:,.0f} a request",
         "attachments": info["attachment_bytes"] and f"{info['attachment_bytes']:,} bytes",
         "mean rate": info["rate_per_s"] and f"{info['rate_per_s']:,.4g} a second",
         "gap_cv": info["rate_per_s"] and f"{info['gap_cv']:.2f} (0 is regular, 1 is Poisson, more is bursty)",

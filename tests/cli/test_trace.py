@@ -171,3 +171,8 @@ def test_a_failed_fetch_says_why_and_keeps_nothing(cli, site, mishap, message):
 def test_an_unknown_name_is_not_fetched(cli, site):
     assert "Did you mean 'sample'?" in cli("trace", "fetch", "smaple").err
     assert site.asked == []
+
+
+def test_info_counts_cached_tokens(cli, tmp_path):
+    (tmp_path / "t.csv").write_text("arrival_s,input_tokens,output_tokens,cached_tokens\n0,900,5,800\n1,90,5,\n")
+    assert "800 input tokens, or 400 a request" in cli("trace", "info", "t.csv").out

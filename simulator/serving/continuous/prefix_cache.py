@@ -126,14 +126,17 @@ class PrefixCache:
             del self._segments[segment.draft][segment.key]
 
 
-def found_in_each(caches: list[PrefixCache | None], request: Request) -> list[int]:
-    """No less than each would `find` of the prompt, at a small part of the cost of asking them one by one."""
-    tokens = [0] * len(caches)
-    for block, model in {cache._block: cache for cache in caches if cache}.items():
-        left = [(place, cache._segments[0]) for place, cache in enumerate(caches) if cache and cache._block == block]
-        for key, length in model._spans(request, request.input_tokens - 1):
-            if not (left := [(place, segments) for place, segments in left if key in segments]):
-                break
-            for place, segments in left:
-                tokens[place] += min(segments[key].cached, length)
-    return tokens
+def found_in_each(caches: list[PrefixCache | None], request: Request) -> dict[int, int]:
+    """By place, no less than each would `find` of the prompt, if any. All have blocks of one size.
+
+    It costs a small part of asking them one by one.
+    """
+    left = {place: cache._segments[0] for place, cache in enumerate(caches) if cache}
+    model, found = next(filter(None, caches), None), dict[int, int]()
+    for key, length in model._spans(request, request.input_tokens - 1) if model else ():
+        if not (left := {place: segments for place, segments in left.items() if key in segments}):
+            break
+        for place, segments in left.items():
+            cached = segments[key].cached
+            found[place] = found.get(place, 0) + (cached if cached < length else length)
+    return found

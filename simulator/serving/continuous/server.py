@@ -20,7 +20,6 @@ from simulator.serving.continuous.decoding import DecodeBatch, Decoding
 from simulator.serving.continuous.epochs import EpochLog
 from simulator.serving.continuous.fast_forward import FastForward
 from simulator.serving.continuous.kv_cache import KvCache
-from simulator.serving.continuous.prefix_cache import PrefixCache
 from simulator.serving.continuous.runs import Run
 from simulator.serving.continuous.scheduler import Scheduler
 from simulator.serving.continuous.sequence import GONE, PENDING, UPLOADING, Sequence
@@ -50,7 +49,7 @@ class ContinuousServer(Server[Sequence]):
         self._admission = admission if asked else None
         self._terms = Decision() if asked else admission.standing_terms(machine)
         self.ended = admission.ended if asked else None
-        self.longest_tokens = kv.longest_tokens
+        self.kv, self.longest_tokens = kv, kv.longest_tokens
 
         self._uploads_first = settings.admission == "after-upload"
         if not self._uploads_first:
@@ -127,10 +126,6 @@ class ContinuousServer(Server[Sequence]):
     @property
     def load(self) -> int:
         return len(self._scheduler.running) + self._waiting()
-
-    @property
-    def prefix_cache(self) -> PrefixCache | None:
-        return self._scheduler.kv.prefixes
 
     def cached_tokens(self, request: Request) -> int:
         if not (prefixes := self._scheduler.kv.prefixes):
