@@ -67,16 +67,7 @@ class Admission:
         need.allow()
         here_s, cell_harm = self._uploads.effect(need)
         alone_s = need.job.upload_delay_s + airtime_s(need.job)
-        chances, period_s = (
-            [],
-            max(
-                batch.period_s(need),
-                self._tuning.planned
-                * self._prices.period_s
-                * bool(self._prices.work)
-                * min(len(batch.members) / self._prices.members, 1),
-            ),
-        )
+        chances, period_s = [], batch.period_s(need)
         for start_s in (here_s, max(here_s, self._tuning.horizon_s + alone_s)):
             need.allow(first_s := max(start_s, queued_s) + own_s)
             chances.append(need.first_chance(first_s) * need.chance(period_s))
@@ -93,7 +84,7 @@ class Admission:
     def _price(self, offer: _Offer) -> float:
         """The later arrivals that it would shut out under overload. That is fewer while the server is not full."""
         need, prices, tuning = offer.need, self._prices, self._tuning
-        gpu = prices.of(need, offer.taken_s) * min(len(self._batch.members) / prices.members, 1)
+        gpu = prices.of(need, offer.taken_s) * prices.fill(len(self._batch.members))
         cell = prices.airtime.get(need.job.cell, 0.0) * airtime_s(need.job)
         return tuning.price * max(gpu, cell and cell * min(self._uploads.queued_s(need.job) / tuning.horizon_s, 1))
 

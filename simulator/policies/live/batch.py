@@ -16,12 +16,12 @@ _GAP_USED = 0.9  # the part of a limit on gaps that a pass may take; the rest is
 class Batch:
     """It is made at a review, and then told who joins and leaves. The others are taken to keep its pace."""
 
-    def __init__(self, members: list[Need], costs: Costs, prefill_share: float, tuning: Tuning) -> None:
-        """Later arrivals are expected to take `prefill_share` of the GPU's time for their prompts."""
+    def __init__(self, members: list[Need], costs: Costs, prefill_share: float, period_s: float, tuning: Tuning) -> None:
+        """Later arrivals are expected to take `prefill_share` of the GPU's time for their prompts. `period_s` is
+        the time from one pass to the next of late."""
         self.members = {need.job.id: need for need in members}
         self._tuning, self.costs, self._open = tuning, costs, 1 - prefill_share
-        target = costs.machine.target.cost
-        prompt_tokens = round(prefill_share / self._open * target.fixed_s / max(target.token_s, 1e-9) * 1.5)
+        prompt_tokens = round(prefill_share * period_s / max(costs.machine.target.cost.token_s, 1e-9))
         self.passes = costs.passes(len(members) or 1, sum([need.depth + 1 for need in members]) or 1, prompt_tokens)
         self.behind_s = sum([need.prompt_s for need in members if need.job.prefill_tokens])  # a delay for them all
         self._add_up()

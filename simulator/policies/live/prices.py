@@ -20,9 +20,9 @@ from simulator.policies.live.uploads import airtime_s
 from simulator.request import Floats
 
 _SPARE = np.geomspace(0.9, 0.08, 14)[:, None]  # the passes' fixed time over T
-_RECENT, _RECENT_S = 256, 120.0  # the arrivals that prices are made from
+_RECENT, _RECENT_S = 256, 60.0  # the arrivals that prices are made from
 _FEW = 8  # arrivals, which say too little
-_BURST = 1.3  # the draft is judged at this many times the load
+_BURST = 1.6  # the draft is judged at this many times the load
 _SWITCH = 0.01  # the part of the arrivals that unloading the draft must gain
 
 
@@ -43,6 +43,10 @@ class Prices:
         """Of a request's memory, and of the time that it takes of the GPU."""
         held = need.tokens * need.rounds[need.depth] * (need.now_bytes[need.depth] + need.end_bytes[need.depth]) / 2
         return self.work * taken_s + self.memory * held * self.period_s
+
+    def fill(self, members: int) -> float:
+        """The part of the prices that holds in a batch of that size. An emptier one shuts out fewer."""
+        return min(members / self.members, 1) ** 2
 
     def blocked(self, queued_s: float) -> float:
         """The arrivals whose first tokens would be late behind prompts that take so long."""
@@ -122,7 +126,7 @@ class Pricer:
 
         if len(self._depths) > 1:
             gain = plan(False, _BURST).served - plan(True, _BURST).served
-            self.draft_wanted = gain < (_SWITCH if self.draft_wanted else _SWITCH / 4)
+            self.draft_wanted = gain < (_SWITCH if self.draft_wanted else -_SWITCH / 4)
         waits_s = np.sort([need.job.ttft_limit_s - need.job.waited_s - need.prompt_s for _, need in self._recent])
         waits_s = (waits_s[waits_s > 0] - 3 * passes.fixed_s[0]).clip(0)
         patience_s = tuple(waits_s[len(waits_s) // 16 :: len(waits_s) // 8 or 1].tolist())

@@ -23,7 +23,7 @@ class Scheduler:
         self._device_depth = max(depths) if len(depths) > 1 else 0  # a policy held to one mode uses no device
         self._tuning, self._pricer = tuning, Pricer(self._depths, tuning)
         self._costs = Costs(view.machine, max(self._depths), view.max_batch_tokens)
-        self._batch = Batch([], self._costs, 0.0, tuning)
+        self._batch = Batch([], self._costs, 0.0, 0.0, tuning)
         self._decided_s, self._reviewed_s = view.now_s, -inf
         self._prefill_tokens: int | None = None
         self._prefill_share = self._usual_risk = 0.0  # means over the recent past
@@ -78,7 +78,7 @@ class Scheduler:
         if view.machine is not self._costs.machine:
             self._costs = Costs(view.machine, max(self._depths), view.max_batch_tokens)
         self._reviewed_s, members = view.now_s, [self._need(job) for job in view.running]
-        self._batch = Batch(members, self._costs, min(self._prefill_share, _MOST_PREFILL), self._tuning)
+        self._batch = Batch(members, self._costs, min(self._prefill_share, _MOST_PREFILL), self._batch.period_s(), self._tuning)
         if len(self._depths) > 1:
             self._batch.choose_depths(self._allowed, self._pricer.prices)
         depths = {need.job.id: need.depth for need in members if need.depth != need.job.depth}
@@ -88,10 +88,10 @@ class Scheduler:
         batch, prices = self._batch, self._pricer.prices
         if need.job.waited_s > need.job.timeout_s:
             return True
-        if not prices.work or len(batch.members) < prices.members / 2:
+        if not prices.work or need.chance(batch.period_s()) > self._tuning.tolerance:
             return False
         price = prices.of(need, need.tokens * need.rounds[need.depth] * batch.work_s(need))
-        return need.chance(batch.period_s()) < self._tuning.stop * min(price, 0.3) - self._tuning.tolerance
+        return price * prices.fill(len(batch.members)) > self._tuning.tolerance
 
     def _unstarted(self, view: View) -> tuple[Prompts, Uploads]:
         """Those that have yet to decode, which are the last of the running."""
