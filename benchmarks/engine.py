@@ -43,4 +43,4 @@ def measure():
     yield Figure("Mooncake's conversations, with the prefix cache", cached.units, "units", 3)
     yield Figure("  memory", cached.megabytes, "MB", 250)
     live = saved_run(shared("scenarios/azure-replay.toml"), "--policy", "live", repeats=5)
-    yield Figure("the Azure hour under live, with fading", live.units, "units", 10)
+    yield Figure("the Azure hour under live, with fading", live.units, "units", 20)

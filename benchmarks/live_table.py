@@ -1,9 +1,10 @@
-"""Prints the tables of docs/live.md: python -m benchmarks.live_table [capacity|loads|overload]... [--cache FILE]
+"""Prints the tables of docs/live.md: python -m benchmarks.live_table [TABLE]... [--cache FILE]
 
 It is a few thousand short runs, so `make bench` leaves it out.
 """
 
 import argparse
+from itertools import product
 from math import log
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from benchmarks.queues import LIVE, PLAIN, SEEDS, STEP, Runs, capacity, climb, l
 REQUESTS = 800  # in a run, on average
 CARDS = ("rtx-4090", "l40s", "a100-80gb")
 HIGHEST_RATES = dict(zip(CARDS, (6, 6, 12), strict=True))
+ADMISSIONS, SCHEDULERS = ("after-upload", "before-upload"), ("equal", "proportional-fair", "deadline", "policy")
+RIVALS = ("live", "edf-sd", "fcfs-ad", "balance", "balance-plus")
 LOADS = (0.1, 0.5, 1, 1.5, 3)  # times the queue's capacity
 
 
@@ -86,7 +89,7 @@ def print_capacities(runs, live):
     ratios = []
     for name, workload in workloads(runs):
         queue, rate = workload.best_queue()
-        ratios.append((ours := workload.capacity(live, rate * STEP) if live else rate) / rate)
+        ratios.append((ours := workload.capacity(live, rate) if live else rate) / rate)
         print(f"| {name} | {ours:.1f} | {rate:.1f} | {ratios[-1]:.2f} | {label(queue)} |", flush=True)
     print(f"Mean ratio {np.mean(ratios):.2f}, least {min(ratios):.2f}")
 
@@ -118,8 +121,26 @@ def print_overload(runs, live):
             print(f"| {name} | `{gpu}` | {rate} |", " | ".join(figures), "|", flush=True)
 
 
+def print_radio(runs, live):
+    """Under the scenario's own ordinary cell, `live` without and with admission before the upload; then all pairs."""
+    for source in (shared("scenarios/photos.toml"), "stadium"):
+
+        def share(policy, admission, scheduler, seeds=SEEDS, source=source):
+            settings = {"policy": policy, "server.admission": admission, "radio.scheduler": scheduler}
+            return runs.on_time(source, settings, seeds)
+
+        after, before = (share("live", admission, "equal") for admission in ADMISSIONS)
+        joint = share("live", "before-upload", "policy")
+        print(f"| {Path(source).stem} |", " | ".join(map(with_interval, (after, before, joint))), "|", flush=True)
+        pairs = [each for each in product(RIVALS, ADMISSIONS, SCHEDULERS) if each != ("live", ADMISSIONS[1], "policy")]
+        pairs = [each for each in pairs if each[0] == "live" or each[1] == ADMISSIONS[0]]  # only `live` holds uploads
+        finalists = sorted(pairs, key=lambda each: share(*each, SEEDS[:1])[0])[-2:]
+        best = max(finalists, key=lambda each: share(*each).mean())
+        print(f"The best other, {best}: {with_interval(share(*best))}; lead {with_interval(joint - share(*best), '+')}")
+
+
 def main():
-    tables = {"capacity": print_capacities, "loads": print_loads, "overload": print_overload}
+    tables = {"capacity": print_capacities, "loads": print_loads, "overload": print_overload, "radio": print_radio}
     parser = argparse.ArgumentParser()
     parser.add_argument("tables", nargs="*", help=f"{', '.join(tables)}; all by default")
     parser.add_argument("--cache", type=Path, help="a file of finished runs; delete it when the code changes")

@@ -14,8 +14,7 @@ from simulator.policies.live.uploads import Uploads, airtime_s
 @dataclass(slots=True)
 class _Offer:
     need: Need
-    stall_s: float  # what its prompt adds to the passes
-    prompt_s: float  # how long they take
+    prompt_s: float  # how long its prompt takes
     taken_s: float  # all that it takes of the GPU
     now: float  # its chance if it joins now
     later: float  # and if it is held back
@@ -43,7 +42,7 @@ class Admission:
             need = offer.need
             offer = self._offer(need) if admitted else offer
             price = self._price(offer)
-            if not blocked and self._pays_now(offer, price):
+            if not blocked and not self._uploads.is_full(need.job, tuning.horizon_s) and self._pays_now(offer, price):
                 seated = len(view.running) + len(admitted)
                 # Smaller requests may not pass one that waits for a seat or for memory, or it would starve.
                 blocked = seated > 0 and (
@@ -52,7 +51,7 @@ class Admission:
                 if not blocked:
                     admitted.append(need)
                     need.allow()
-                    batch.join(need, offer.stall_s)
+                    batch.join(need)
                     free_bytes -= need.now_bytes[need.depth]
                     (self._uploads if need.job.upload_bytes else self._prompts).add(need)
                     continue
@@ -62,7 +61,7 @@ class Admission:
 
     def _offer(self, need: Need) -> _Offer:
         batch, queued_s = self._batch, self._prompts.queued_s
-        stall_s, own_s = self._prompts.quickest(need)
+        need.stall_s, own_s = self._prompts.quickest(need)
         own_s += batch.pass_s * bool(batch.members)  # the next pass is planned already
         need.allow()
         here_s, cell_harm = self._uploads.effect(need)
@@ -71,15 +70,17 @@ class Admission:
         for start_s in (here_s, max(here_s, self._tuning.horizon_s + alone_s)):
             need.allow(first_s := max(start_s, queued_s) + own_s)
             chances.append(need.first_chance(first_s) * need.chance(period_s))
-        taken_s = stall_s + need.tokens * need.rounds[need.depth] * batch.work_s(need)
-        return _Offer(need, stall_s, own_s, taken_s, chances[0], chances[1], cell_harm)
+        taken_s = need.stall_s + need.tokens * need.rounds[need.depth] * batch.work_s(need)
+        return _Offer(need, own_s, taken_s, chances[0], chances[1], cell_harm)
 
     def _urgency(self, offer: _Offer) -> float:
         """What it loses by waiting, for each second that it takes. With room to spare, the patient keep their order."""
         lost, tuning = offer.now - offer.later, self._tuning
-        if lost < tuning.tolerance and not (self._prices.work or self._prices.airtime):
+        if air_s := airtime_s(offer.need.job):  # the others wait while it sends, so its whole chance counts too
+            return (lost + offer.now) / (offer.taken_s + air_s)
+        if lost < tuning.tolerance and not self._prices.work:
             return 0.0
-        return (lost + tuning.latency_price) / (offer.taken_s + airtime_s(offer.need.job) + 1e-9)
+        return (lost + tuning.latency_price) / (offer.taken_s + 1e-9)
 
     def _price(self, offer: _Offer) -> float:
         """The later arrivals that it would shut out under overload. That is fewer while the server is not full."""

@@ -8,7 +8,7 @@ from simulator.hardware.speculation import tokens_a_round
 from simulator.policies.api.view import Job
 from simulator.policies.live.costs import Costs
 
-_LOGISTIC = 1.7  # the logistic curve of 1.7 z is within 0.01 of the normal distribution of z
+LOGISTIC = 1.7  # the logistic curve of 1.7 z is within 0.01 of the normal distribution of z
 _TAIL = 1.5  # a length is tried this many standard deviations to either side of its median
 _PREDICTION_DRAFTS = 12  # a predicted acceptance counts for this many of the request's own drafts
 _LEAST_GAP = 0.75  # of a limit on gaps, after the way to the device: a link in a deep fade will not stay there
@@ -20,7 +20,7 @@ class Need:
 
     __slots__ = (
         "acceptance", "allowed_s", "away_s", "depth", "end_bytes", "gap_s", "job", "now_bytes", "prefill_s", "rounds",
-        "spread", "steepness", "tokens", "warming_s", "work_s",
+        "spread", "stall_s", "steepness", "tokens", "warming_s", "work_s",
     )  # fmt: skip
 
     def __init__(self, job: Job, costs: Costs, spread: float) -> None:
@@ -39,6 +39,7 @@ class Need:
         cold = context if made and not job.depth else prefill
         self.warming_s = machine.draft.cost.prefill_s(cold, context - cold) if cold and machine.draft else 0.0
         self.gap_s = max(job.itl_limit_s - job.lag_s, _LEAST_GAP * job.itl_limit_s)  # the longest pass that it can bear
+        self.stall_s = 0.0  # what its prompt adds to the passes, once it has been weighed for admission
         self.away_s = 0.0  # for each token, on a device that drafts
 
     def allow(self, start_s: float = 0.0) -> None:
@@ -68,7 +69,7 @@ class Need:
             pace_s = 0.0
         of_length = log(pace_s / max(worst_s, pace_s / _SURE)) / _TAIL if 0 < pace_s < inf else 0.0
         self.allowed_s = (pace_s - self.away_s) * tokens
-        self.steepness = _LOGISTIC / hypot(self.spread, of_length)
+        self.steepness = LOGISTIC / hypot(self.spread, of_length)
 
     def chance(self, period_s: float, delay_s: float = 0.0) -> float:
         """That it is on time at its depth, with a pass every `period_s`, after a further delay."""
@@ -81,7 +82,7 @@ class Need:
         return 1.0 if job.generated_tokens else self.within(first_s, job.ttft_limit_s - job.waited_s - job.lag_s)
 
     def within(self, needed_s: float, allowed_s: float) -> float:
-        return within(needed_s, allowed_s, _LOGISTIC / self.spread)
+        return within(needed_s, allowed_s, LOGISTIC / self.spread)
 
     @property
     def prompt_s(self) -> float:

@@ -6,6 +6,7 @@ from math import ceil, inf
 from simulator.policies.live.batch import Batch
 from simulator.policies.live.need import Need
 from simulator.policies.live.prices import Prices
+from simulator.policies.live.tuning import Tuning
 
 
 class Prompts:
@@ -23,7 +24,7 @@ class Prompts:
         """What a prompt adds to the passes that carry it, and how long those take, in the largest chunks allowed."""
         return self._times_s(need.job.prefill_tokens, need.prompt_s, self._most_tokens(need))
 
-    def choose_chunk(self, prices: Prices, latency_price: float) -> tuple[int, float]:
+    def choose_chunk(self, prices: Prices, arriving_per_s: float, tuning: Tuning) -> tuple[int, float]:
         """The most prompt tokens in a pass, and what a second of work on prompts then adds to the passes.
 
         A pass that is bound by memory hides the arithmetic of a small chunk, but a prompt then needs more passes.
@@ -31,20 +32,33 @@ class Prompts:
         batch, period_s, best = self._batch, self._batch.period_s(), (inf, 0.0, 1.0)
         second_price = batch.second_price(prices)
         most = min(map(self._most_tokens, self.queue))
-        for chunk in [most, *reversed([chunk for chunk in batch.passes.chunks if chunk < most])]:
+        # The chunks must keep up with the prompt tokens that arrive, and work off those that wait.
+        least = ceil(
+            period_s * (arriving_per_s + sum([need.job.prefill_tokens for need in self.queue]) / tuning.drain_s)
+        )
+        for chunk in [most, *[chunk for chunk in (*reversed(batch.passes.chunks), least) if least <= chunk < most]]:
             tokens, work_s, loss = 0, 0.0, 0.0
             for need in self.queue:
                 tokens, work_s = tokens + need.job.prefill_tokens, work_s + need.prompt_s
                 stall_s, first_s = self._times_s(tokens, work_s, chunk)
                 first_s += batch.pass_s  # the next pass is planned already
                 paced = need.job.tpot_limit_s < inf and need.job.deadline_s == inf
-                loss += latency_price * first_s
+                loss += tuning.latency_price * first_s
                 loss -= need.first_chance(first_s) * need.chance(period_s, 0 if paced else first_s)
             if (loss := loss + second_price * stall_s + prices.blocked(first_s)) < best[0]:
                 best = loss, chunk, stall_s / max(work_s, 1e-9)
-            elif chunk < tokens and loss > best[0] + latency_price:
+            elif chunk < tokens and loss > best[0] + tuning.latency_price:
                 break
         return int(best[1]), best[2]
+
+    def not_started(self, chunk: int, within_s: float) -> list[Need]:
+        """Those whose turn will not come within that time, in chunks of that size."""
+        tokens, work_s = 0, 0.0
+        for place, need in enumerate(self.queue[:-1], 1):
+            tokens, work_s = tokens + need.job.prefill_tokens, work_s + need.prompt_s
+            if tokens > chunk and self._times_s(tokens, work_s, chunk)[1] > within_s:
+                return self.queue[place:]
+        return []
 
     def _times_s(self, tokens: int, work_s: float, chunk: float) -> tuple[float, float]:
         batch, count = self._batch, ceil(tokens / chunk)

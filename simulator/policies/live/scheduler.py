@@ -5,7 +5,7 @@ from math import exp, inf
 
 from simulator.policies.api.view import Decision, Job, View
 from simulator.policies.live.admission import Admission
-from simulator.policies.live.batch import Batch
+from simulator.policies.live.batch import Batch, Load
 from simulator.policies.live.costs import Costs
 from simulator.policies.live.devices import offer_device
 from simulator.policies.live.need import Need, has_limit
@@ -14,8 +14,6 @@ from simulator.policies.live.prices import Pricer
 from simulator.policies.live.tuning import Tuning
 from simulator.policies.live.uploads import Uploads
 
-_MOST_PREFILL = 0.8  # of the GPU's time
-
 
 class Scheduler:
     def __init__(self, view: View, depths: list[int], tuning: Tuning) -> None:
@@ -23,10 +21,10 @@ class Scheduler:
         self._device_depth = max(depths) if len(depths) > 1 else 0  # a policy held to one mode uses no device
         self._tuning, self._pricer = tuning, Pricer(self._depths, tuning)
         self._costs = Costs(view.machine, max(self._depths), view.max_batch_tokens)
-        self._batch = Batch([], self._costs, 0.0, 0.0, tuning)
+        self._load = Load()
+        self._batch = Batch([], self._costs, self._load, 0.0, tuning)
         self._decided_s, self._reviewed_s = view.now_s, -inf
         self._prefill_tokens: int | None = None
-        self._prefill_share = self._usual_risk = 0.0  # means over the recent past
         self._on_devices: dict[int, int] = {}
         self._weighted: set[int] = set()
 
@@ -43,13 +41,10 @@ class Scheduler:
             if pricer.note(view.now_s, self._need(job)):
                 pricer.update(view.machine, batch.passes, batch.mixed_s)
 
-        admission = Admission(batch, prompts, uploads, pricer.prices, self._usual_risk, tuning)
+        admission = Admission(batch, prompts, uploads, pricer.prices, self._load.risk, tuning)
         admitted, refused = admission.choose(view, waiting) if waiting else ([], [])
+        admitted = self._pace(prompts, admitted)
         depths |= {need.job.id: need.depth for need in admitted}
-        stretch = 1.0
-        if prompts.queue:
-            self._prefill_tokens, stretch = prompts.choose_chunk(pricer.prices, tuning.latency_price)
-        self._prefill_share += stretch * sum([need.prompt_s for need in admitted]) / tuning.memory_s
         held = len(admitted) + len(refused) < len(waiting)
         return Decision(
             admit=[need.job.id for need in admitted],
@@ -62,11 +57,31 @@ class Scheduler:
             band_weights=self._weights(view, uploads) if view.sets_band else {},
         )
 
+    def _pace(self, prompts: Prompts, chosen: list[Need]) -> list[Need]:
+        """Sets the prompt tokens of a pass, and returns those of the `chosen` to admit now.
+
+        The engine computes prompts in order. So one whose turn is far off stays here, where an urgent one can pass it.
+        """
+        batch, tuning, stretch = self._batch, self._tuning, 1.0
+        if prompts.queue:
+            self._prefill_tokens, stretch = prompts.choose_chunk(
+                self._pricer.prices, self._load.prompt_tokens_per_s, tuning
+            )
+            for need in prompts.not_started(self._prefill_tokens, tuning.horizon_s / 2 + 2 * batch.period_s()):
+                if need in chosen:
+                    chosen.remove(need)
+                    batch.withdraw(need)
+        for need in chosen:
+            self._load.prompt_tokens_per_s += need.job.prefill_tokens / tuning.memory_s
+            self._load.prefill_share += stretch * need.prompt_s / tuning.memory_s
+        return chosen
+
     def _pass_time(self, view: View) -> None:
         elapsed_s, self._decided_s = view.now_s - self._decided_s, view.now_s
         kept = exp(-elapsed_s / self._tuning.memory_s)
-        self._prefill_share *= kept
-        self._usual_risk = kept * self._usual_risk + (1 - kept) * self._batch.risk
+        self._load.prompt_tokens_per_s *= kept
+        self._load.prefill_share *= kept
+        self._load.risk = kept * self._load.risk + (1 - kept) * self._batch.risk
         self._batch.advance(elapsed_s, [job.id for job in view.finished] + [ended.id for ended in view.ended])
 
     def _review_is_due(self, view: View) -> bool:
@@ -78,7 +93,7 @@ class Scheduler:
         if view.machine is not self._costs.machine:
             self._costs = Costs(view.machine, max(self._depths), view.max_batch_tokens)
         self._reviewed_s, members = view.now_s, [self._need(job) for job in view.running]
-        self._batch = Batch(members, self._costs, min(self._prefill_share, _MOST_PREFILL), self._batch.period_s(), self._tuning)
+        self._batch = Batch(members, self._costs, self._load, self._batch.period_s(), self._tuning)
         if len(self._depths) > 1:
             self._batch.choose_depths(self._allowed, self._pricer.prices)
         depths = {need.job.id: need.depth for need in members if need.depth != need.job.depth}
@@ -107,7 +122,7 @@ class Scheduler:
     def _need(self, job: Job, waiting: bool = False) -> Need:
         need = Need(job, self._costs, self._tuning.spread)
         if job.device and self._device_depth and (waiting or job.device_depth):
-            pass_s = self._batch.passes.fixed_s[0] / (1 - min(self._prefill_share, _MOST_PREFILL))
+            pass_s = self._batch.passes.fixed_s[0] / self._batch.open
             cost, server_drafts = self._costs.machine.target.cost, job.draftable and self._pricer.draft_wanted
             if depth := offer_device(need, cost, pass_s, self._device_depth, server_drafts):
                 self._on_devices[job.id] = depth

@@ -5,6 +5,7 @@ from collections import defaultdict
 from simulator.policies.api.view import Job
 from simulator.policies.live.need import Need
 
+_AT_ONCE = 2  # uploads that keep a cell busy, whatever their devices' power and fading
 _PRECEDENCE, _RANKS = 30.0, 6  # each of a cell's first few uploads has this many times the weight of the next
 
 
@@ -26,6 +27,11 @@ class Uploads:
 
     def queued_s(self, job: Job) -> float:
         return sum([airtime_s(need.job) for need in self._cells.get(job.cell, ())])
+
+    def is_full(self, job: Job, horizon_s: float) -> bool:
+        """Whether its cell has enough to send for now. To hold it then wastes nothing, and keeps the choice open."""
+        uploading = self._cells.get(job.cell, ()) if job.upload_bytes else ()
+        return len(uploading) >= _AT_ONCE and self.queued_s(job) > job.upload_delay_s + horizon_s / 2
 
     def effect(self, new: Need) -> tuple[float, float]:
         """When a newcomer's prompt would be at the server, and the misses that it would cause in its cell."""

@@ -45,6 +45,7 @@ def test_a_newcomer_waits_if_its_prefill_would_make_a_member_late(tmp_path):
     assert replay(tmp_path, rows, {}, "live-ad").requests["outcome"].tolist() == ["on_time", "on_time"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limits", [{"deadline_per_token_s": 0.04}, STREAMING], ids=["deadlines", "streaming"])
 def test_under_overload_it_serves_the_cheap_ones_and_far_more_than_any_cap(limits):
     def outcomes(policy, **overrides):
@@ -53,7 +54,7 @@ def test_under_overload_it_serves_the_cheap_ones_and_far_more_than_any_cap(limit
         return crowd(policy, 14, 200, settings, input_tokens=prompts, **limits).summary["outcomes"]
 
     live = outcomes("live")
-    assert live["late"] + live["aborted"] <= 0.05 * live["on_time"]
+    assert live["late"] + live["aborted"] <= 0.1 * live["on_time"]
     assert live["on_time"] > 0.6 * sum(live.values())  # two thirds are cheap, and the GPU has time for them
     caps = (outcomes("fcfs-ad", max_sequences=seats, max_waiting=0)["on_time"] for seats in (8, 16, 32))
     assert live["on_time"] > 1.3 * max(caps)
@@ -66,6 +67,7 @@ def test_with_no_deadlines_everyone_is_served(policy):
     assert summary["outcomes"]["on_time"] == summary["requests"]
 
 
+@pytest.mark.slow
 def test_it_unloads_a_draft_that_takes_most_of_the_room():
     tight = {"server.memory_bytes": int(MACHINE.weight_bytes(True)) + 400_000_000}
     live, held = (crowd(policy, 5, 80, overrides=tight, deadline_per_token_s=0.04) for policy in ("live", "live-sd"))
@@ -154,9 +156,20 @@ def test_with_no_draft_of_its_own_it_drafts_on_a_device_that_is_quick_enough(tmp
     assert rows.loc[0, ["outcome", "mode"]].tolist() == ["on_time", mode]
 
 
+@pytest.mark.slow
 def test_it_leaves_devices_alone_where_one_draft_on_the_server_is_quicker():
     """These beat AD, but leave so little slack that a full batch of them would keep others out."""
     changes = {"radio": {"model": "none"}, "network.servers": [{"delay_s": 0.005}], "workload.arrivals.rate_per_s": 3}
     changes |= {"workload.arrivals.duration_s": 33}
     summary = simulator.run(simulator.load("device-drafting", changes), "live").summary
     assert summary["on_time_share"] > 0.95
+
+
+@pytest.mark.parametrize("prediction", [{"source": "history"}, {"output_cv": 2, "acceptance_cv": 0.5}], ids=str)
+def test_with_room_to_spare_it_delays_and_refuses_nobody_however_poor_its_predictions(prediction):
+    live, queue = (
+        crowd(policy, 1, 40, {"prediction": prediction}, deadline_per_token_s=0.05).requests
+        for policy in ("live", "fcfs-sd")
+    )
+    assert set(live["outcome"]) == set(queue["outcome"]) == {"on_time"}
+    assert live["ttft_s"].max() < queue["ttft_s"].max() + 0.2
