@@ -50,6 +50,11 @@ def test_init_copies_a_scenario_that_opens_anywhere_and_never_overwrites(cli, na
     assert Path(f"{name}.toml").read_text() == "seed = 7"
 
 
+@pytest.mark.parametrize("name", bundled("scenarios"))
+def test_no_bundled_scenario_warns(name):
+    assert simulator.run(simulator.load(name, {"workload.arrivals.duration_s": 1})).summary["warnings"] == []
+
+
 def test_every_public_name_resolves():
     assert [name for name in simulator.__all__ if not hasattr(simulator, name)] == []
 

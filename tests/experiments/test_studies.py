@@ -113,7 +113,7 @@ def test_one_seed_gives_no_interval_and_does_not_claim_that_nothing_is_random():
 
 def test_without_deadlines_policies_are_ranked_by_latency():
     study = simulator.compare(small({"workload.classes.default.deadline_s": None}), POLICIES, seeds=3, jobs=1)
-    assert "edf-sd has the lowest latency_s.mean" in str(study)
+    assert "edf-sd has the lowest mean latency" in str(study)
 
 
 def test_names_stay_text_in_every_table(tmp_path):
@@ -345,7 +345,9 @@ def test_policies_that_answer_every_request_have_the_same_goodput_and_a_bound_on
         == ends(figures["by_class.default.goodput_per_s"]["difference"])
         == (0, 0)
     )
-    assert ends(figures["on_time_share"]) == pytest.approx((0.025 ** (1 / runs["requests"].sum()), 1))
+    assert ends(figures["on_time_share"]) == pytest.approx(
+        (0.025 ** (1 / runs["reliability.effective_requests"].sum()), 1)
+    )
     assert all(
         own["low"] < 1
         for name, own in figures.items()

@@ -17,7 +17,7 @@ import simulator
 from simulator.report.document import DocSection, Document, TextTable
 from simulator.report.study.layout import policy_styles, value_names
 from simulator.report.study.plots import plot_causes, plot_misses
-from simulator.report.study.stored import PLOT_FILES, save_study_report
+from simulator.report.study.stored import PLOT_FILES, STUDY_FILES, save_study_report
 from simulator.report.study.words import key_title, show_figures, title
 from simulator.report.style import policy_style
 from simulator.report.terminal import as_text
@@ -43,7 +43,8 @@ def test_a_page_is_one_file_that_leads_with_the_finding_and_keeps_names_as_text(
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
     share = study.runs.groupby("policy")["on_time_share"].mean()["$x^$"]
     assert f"<main>\n<h1>$x^$ has the most requests on time, {share * 100:.1f}" in page
-    assert all(target.startswith("data:") for target in re.findall(r'(?:src|href)="([^"]*)', page))
+    linked = {target for target in re.findall(r'(?:src|href)="([^"]*)', page) if not target.startswith(("data:", "#"))}
+    assert linked <= set(STUDY_FILES)
     assert "<script" not in page
     assert {"<script>", "$x^$", "On time (%)", "Misses in a run (requests)"} <= drawn_text(page)
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from simulator.errors import InputError
 from simulator.report.events import origin_text
-from simulator.report.levers import Change, Diagnosis, Lever, class_key, find_levers
+from simulator.report.levers import Change, Diagnosis, Lever, class_key, find_levers, needs_scheduler
 from simulator.report.run.findings import is_static
 from simulator.report.words import CAUSE_WORDS, number
 from simulator.results.causes import CAUSES
@@ -79,7 +79,8 @@ def _suggest(result: Result, lever: Lever, change: Change) -> Suggestion:
     scenario = result.scenario
     now = as_data(scenario.model_copy(update={"server": with_limits(scenario.server)}))
     steps = [_step(key, reduce(_entry, key.split("."), now), value) for key, value in change.items()]
-    return Suggestion(f"{lever.name}: {', and '.join(steps)}", change)
+    unshipped = " (no real engine or router is known to ship it)" * needs_scheduler(change)
+    return Suggestion(f"{lever.name}: {', and '.join(steps)}{unshipped}", change)
 
 
 def _entry(table: Any, name: str) -> Any:
