@@ -7,6 +7,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import count
@@ -28,6 +29,7 @@ class Plugin:
 
     name: str
     make: Callable[[], Any]
+    keep_unused: Callable[[], None] = lambda: None  # before a run in which more may be made, as replicas start
 
 
 @dataclass
@@ -88,7 +90,13 @@ def find_plugin(
         build = partial(_build, role, name, found, options, ignorable)
         return Plugin(name, lambda: checked(build()))
     places = count(isinstance(given, str))  # one named by a reference belongs to its module, and is left as it is
-    return Plugin(name, lambda: _copy(role, name, found) if next(places) else found)
+    models = [found]  # the last is what is copied
+
+    def keep_unused() -> None:
+        with suppress(InputError):  # that is said if a copy is ever needed
+            models.append(_copy(role, name, found))
+
+    return Plugin(name, lambda: _copy(role, name, models[-1]) if next(places) else found, keep_unused)
 
 
 def _build(

@@ -70,6 +70,9 @@ class System:
         self.fleet = Fleet(self.env, settings, self._build_server)
         self.servers = self.fleet.servers
         self._changes = takes_actions or self._controller is not None
+        if self._controller is not None or any(own.most_replicas > own.replicas for own in settings.values()):
+            for plugin in filter(None, (self._policies, self._costs)):
+                plugin.keep_unused()
         self._loads_models = takes_actions or controlling not in CONTROLLERS
         self._models = ModelNames(scenario)
         self.check_models(())

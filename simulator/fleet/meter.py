@@ -13,7 +13,7 @@ from simulator.request import Service
 from simulator.results.records import ServerLog
 
 _FORGETTING = 0.002  # the weight of each request in its class's means
-_SLACK_USED = 0.5  # the mean request may use this much of its slack; the rest is for those that are unlucky
+_SLACK_USED = 1 / 3  # the mean request may use this much of its slack; the rest is for those that are unlucky
 
 
 @dataclass(slots=True)

@@ -54,7 +54,7 @@ def unix_unit(time: float) -> TimeUnit | None:
 def unknown_time_unit(table: InputTable, column: str, keys_in: str, why: str = "") -> InputError:
     cell = table.cells(column)[0].strip()
     return InputError(
-        f"{table.path}: {table.first_of(column)} holds numbers such as {cell:.30}, in an unknown unit.{why} "
+        f"{table.path}: column {table.first_of(column)} holds numbers such as {cell:.30}, in an unknown unit.{why} "
         f"Set {keys_in}.time_unit to one of {', '.join(SECONDS_IN)}."
     )
 

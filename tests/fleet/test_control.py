@@ -122,6 +122,21 @@ def test_throttles_multiply_and_reach_later_replicas_as_outages_do(tmp_path):
     assert requests["latency_s"][1:].tolist() == pytest.approx([6, 6, 2])
 
 
+def test_a_later_replica_gets_a_copy_of_a_policy_as_it_was_before_the_run(tmp_path):
+    class Remembers:
+        def __init__(self):
+            self.ids = set()
+
+        def decide(self, view):
+            self.ids |= {job.id for job in view.waiting}
+            seen.add(frozenset(self.ids))
+            return simulator.make_policy("fcfs-ad").decide(view)
+
+    seen, keys = set(), TOY | {"server": toy_server(max_replicas=2, boot_s=1)}
+    replay(tmp_path, [(0, 9, 900), (5, 9, 9)], keys, Remembers(), controller=Script({2: [Scale("edge", 2)]}))
+    assert seen == {frozenset([0]), frozenset([1])}
+
+
 def test_what_a_controller_sees(tmp_path):
     script = Script({})
     run(tmp_path, [(0.25, 9, 50, 0.1), (0.5, 9, 200, 9)], script)
