@@ -27,12 +27,13 @@ def test_the_formula_holds_where_a_pass_costs_the_same_whatever_it_checks(accept
     assert speed_up(1, acceptance, server) == pytest.approx(leviathan(acceptance, depth, ratio), rel=0.02)
 
 
-def test_on_a_real_card_the_gain_starts_at_the_formula_then_shrinks_and_reverses():
+def test_on_a_real_card_the_gain_starts_just_under_the_formula_then_shrinks_and_reverses():
     def alone_s(model):
         return time_per_token_s("fcfs-ad", 1, 0.7, {"model": model})
 
     gains = [speed_up(batch, 0.7, {"model": "llama-3.1-8b", "draft_tokens": 3}) for batch in (1, 16, 64, 192)]
-    assert gains[0] == pytest.approx(leviathan(0.7, 3, alone_s("llama-3.2-1b") / alone_s("llama-3.1-8b")), rel=0.03)
+    # The formula takes checking to be free, and it was measured to cost a few percent of a round.
+    assert 0.94 < gains[0] / leviathan(0.7, 3, alone_s("llama-3.2-1b") / alone_s("llama-3.1-8b")) < 1
     assert all(before > after for before, after in itertools.pairwise(gains))
     assert gains[1] > 1.1
     assert gains[-1] < 0.9

@@ -68,6 +68,7 @@ def _counted(summary: Summary) -> str:
 
 def _named(remedy: Summary) -> str:
     name, values = remedy["name"], {key: new for key, new in remedy["set"].items() if not isinstance(new, list | None)}
+    values = dict({(key.rpartition(".")[2], new): (key, new) for key, new in values.items()}.values())  # each once
     return f"{name[0].lower()}{name[1:]}" + f" ({plain_settings(values)})" * (0 < len(values) < 3)
 
 
@@ -120,6 +121,7 @@ def notes(summary: Summary) -> list[str]:
     wanted = {
         f"Gains are in points of all {_counted(summary)}, with 95% intervals from "
         f"{count(len(summary['seeds']), 'seed')} that did not choose them.": True,
+        "The numbers rank all remedies, whether or not they can be deployed today.": all(_by_readiness(summary)),
         "A looser deadline and less load are never counted as remedies.": True,
         "Where intervals overlap, the remedy for the leading cause comes first.": gains != sorted(gains, reverse=True),
         "A task counts once however often it is retried, and is on time if any attempt is.": summary.get("retries"),
