@@ -27,7 +27,8 @@ def _quantiles(user: User) -> Floats:
     """Of its length over the predicted one. If only the spread is known, it is taken to be gamma-distributed."""
     if len(user.likely_tokens):
         places = (np.arange(_SAMPLES) + 0.5) * len(user.likely_tokens) / _SAMPLES - 0.5
-        return np.interp(places, np.arange(len(user.likely_tokens)), np.divide(user.likely_tokens, user.output_tokens))
+        tokens: Floats = np.interp(places, np.arange(len(user.likely_tokens)), user.likely_tokens)
+        return tokens / user.output_tokens
     third = min(user.predicted_std / user.output_tokens, 1.5) / 3
     return np.maximum(1 - third**2 + third * _NORMAL, 0) ** 3  # Wilson and Hilferty's approximation
 
