@@ -7,7 +7,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 import simulator
 from simulator.cli import main
@@ -15,11 +15,12 @@ from simulator.cli import main
 gc.set_threshold(100_000)  # as the command does
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job would ignore it
 
-# Seeded, so that a failure repeats. HYPOTHESIS_PROFILE=deep searches afresh, and for longer.
+# Seeded, so that a failure repeats. HYPOTHESIS_PROFILE=deep searches afresh, and for longer; `unshrunk` fails sooner.
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("deep", settings.get_profile("quick"), derandomize=False, max_examples=1000)
+settings.register_profile("unshrunk", settings.get_profile("quick"), phases=[Phase.explicit, Phase.generate])
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 

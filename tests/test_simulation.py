@@ -5,6 +5,7 @@ import threading
 from dataclasses import replace
 from math import inf, nan
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -45,6 +46,14 @@ def test_a_run_that_is_paused_equals_one_that_is_not(overrides, cells, pauses_s)
     assert simulation.result().summary == whole.summary
     for table in ("requests", "tokens", "epochs"):
         pd.testing.assert_frame_equal(getattr(simulation.result(), table), getattr(whole, table), check_exact=True)
+
+
+@pytest.mark.parametrize("policy", ["live", "fcfs-ad", "fcfs-sd", "balance"])
+def test_a_pause_stops_at_exactly_its_time(policy):
+    simulation = Simulation(scenario({"server": toy_server()}), policy, requests=frame((0, 5, 100), (0.2, 5, 110)))
+    for until_s in np.arange(1, 60) / 100:
+        simulation.run(until_s=until_s)
+        assert simulation.now_s == until_s
 
 
 def test_a_paused_run_can_be_looked_at_but_not_turned_back():

@@ -1,5 +1,6 @@
 """Classes' limits on the first token, the pace and the longest gap, which count as deadlines."""
 
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,8 @@ def missed_limit(request: Request, limits: dict[str, Any], answered: int | None,
     """
     if answered is None or first is None or answered > request.deadline:
         return DEADLINE
+    if limits["ttft_limit_s"] == limits["tpot_limit_s"] == limits["itl_limit_s"] == inf:
+        return KEPT
     if (first - request.arrival) / SECOND > limits["ttft_limit_s"] + _ROUNDING_S:
         return TTFT
     if (answered - first) / SECOND / max(request.output_tokens - 1, 1) > limits["tpot_limit_s"] + _ROUNDING_S:

@@ -188,3 +188,12 @@ def test_a_transfer_that_is_starved_to_its_timeout_fails_in_cells_that_interfere
     }
     requests = simulator.run(scenario(keys), "fcfs-ad", cell_scheduler=Late()).requests
     assert (requests["reason"] == "dead_link").sum() > 5
+
+
+def test_an_announcement_is_not_starved_by_a_heavy_upload():
+    band = {"time_share": 1, "bytes_per_token": 0}
+    radio = {"model": "fading", "access": "shared", "scheduler": "policy", "uplink": band, "downlink": band}
+    rows = {"arrival_s": [0, 0.5], "input_tokens": 1, "output_tokens": 1, "attachment_bytes": [2e6, 0], "user": [0, 1]}
+    loaded = scenario({"server": toy_server(), "radio": radio} | BEFORE)
+    requests = simulator.run(loaded, Weights([1e9, 1]), requests=pd.DataFrame(rows), channel=Steady()).requests
+    assert requests["received_s"][1] == pytest.approx(DELAY_S + 2 * 100 / 1e6)  # on half of the cell

@@ -30,7 +30,8 @@ def _quantiles(user: User) -> Floats:
         tokens: Floats = np.interp(places, np.arange(len(user.likely_tokens)), user.likely_tokens)
         return tokens / user.output_tokens
     third = min(user.predicted_std / user.output_tokens, 1.5) / 3
-    return np.maximum(1 - third**2 + third * _NORMAL, 0) ** 3  # Wilson and Hilferty's approximation
+    cubes: Floats = np.maximum(1 - third**2 + third * _NORMAL, 0) ** 3  # Wilson and Hilferty's approximation
+    return cubes
 
 
 class Outlook:

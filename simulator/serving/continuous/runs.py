@@ -23,13 +23,20 @@ class SteadyRun:
     def cut(self, time: int) -> None:
         """Ends with the pass that is in flight at `time`."""
         if time < self.end:
-            # As many as there would be, were no pass slower than the first.
-            count = -((self.start - time) // self._first) if time > self.start else 1
-            end = self._end_of(count)
-            if count > 1 and end - self._first - self._slope * (count - 1) >= time:
-                self.keep(bisect_left(range(count), time, key=self._end_of))
-            else:
-                self.count, self.end = count, end
+            self.count, self.end = self._in_flight(time)
+
+    def end_of_pass(self, time: int) -> int:
+        """Of the one that is in flight at `time`."""
+        return self._in_flight(time)[1] if time < self.end else self.end
+
+    def _in_flight(self, time: int) -> tuple[int, int]:
+        # As many as there would be, were no pass slower than the first.
+        count = -((self.start - time) // self._first) if time > self.start else 1
+        end = self._end_of(count)
+        if count > 1 and end - self._first - self._slope * (count - 1) >= time:
+            count = bisect_left(range(count), time, key=self._end_of)
+            return count, self._end_of(count)
+        return count, end
 
     def last(self) -> int:
         return self._first + self._slope * (self.count - 1)
@@ -61,6 +68,9 @@ class DrawnRun:
     def cut(self, time: int) -> None:
         if time < self.end:
             self.keep(bisect_left(list(accumulate(self._durations)), time - self.start) + 1)
+
+    def end_of_pass(self, time: int) -> int:
+        return next((end for end in accumulate(self._durations, initial=self.start) if end >= time), self.end)
 
     def last(self) -> int:
         return self._durations[-1]

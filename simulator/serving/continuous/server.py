@@ -191,8 +191,12 @@ class ContinuousServer(Server[Sequence]):
     def _join(self, sequence: Sequence, now: int) -> None:
         waiting = self._scheduler.waiting
         waiting.join(sequence, now)
-        if waiting.size == 1 or waiting.by_deadline:  # otherwise it is behind one that cannot join
-            self._wake_by(now)
+        if waiting.size > 1 and not waiting.by_deadline:
+            return  # it is behind one that cannot join
+        run = self._run
+        if run and now > run.start and self.machine.plans_ahead and waiting.clock.obstacle == "compute":
+            now = run.end_of_pass(now) + 1  # the next pass is planned already, so it can join only after that
+        self._wake_by(now)
 
     def _cancel(self, held: Sequence) -> None:
         arriving = held.state == PENDING and not (self._admission and held.request.id in self._admission.pending)

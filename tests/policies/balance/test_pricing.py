@@ -105,3 +105,13 @@ def test_it_ends_a_batchs_uploads_together(tmp_path):
     rows = {"arrival_s": 0, "input_tokens": 1, "output_tokens": 1, "attachment_bytes": [1e5, 2e5, 4e5]}
     requests = simulator.run(loaded, "balance-plus", requests=pd.DataFrame(rows)).requests
     assert requests["uplink_s"].tolist() == pytest.approx([0.7 + 2 * 0.008] * 3, abs=1e-4)
+
+
+@pytest.mark.parametrize("policy", ["balance", "balance-plus"])
+@pytest.mark.parametrize(("attachment_bytes", "joins"), [(0, False), (1e6, True)])
+def test_a_second_batch_joins_a_partitioned_card_only_to_overlap_its_uploads(tmp_path, policy, attachment_bytes, joins):
+    """The first takes about a second, and the second's upload takes as long or no time."""
+    loaded = scenario(steady(tmp_path, 8e6) | {"server": toy_server(sharing="partitioned")})
+    rows = {"arrival_s": [0, 0.1], "input_tokens": 1, "output_tokens": 150, "attachment_bytes": [0, attachment_bytes]}
+    second = simulator.run(loaded, policy, requests=pd.DataFrame(rows)).requests.iloc[1]
+    assert (second["queue_s"] < 0.2) == joins

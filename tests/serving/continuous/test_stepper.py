@@ -125,6 +125,7 @@ def test_token_times_equal_a_plain_stepper(overrides):
     # The stepper has one depth for all, so every request must fit with the draft, and its drafts in the budget.
     server = overrides["server"]
     server.pop("memory_bytes", None)
+    server["admission"] = "after-upload"
     server["max_batch_tokens"] = max(server["max_batch_tokens"], 200)
     server["kv_tokens"] = server.get("kv_tokens", 5000) + 120
     for kind in overrides["workload.classes"]:

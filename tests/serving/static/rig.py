@@ -15,6 +15,7 @@ from simulator.request import STAGES, Request
 from simulator.results.records import ServerLog
 from simulator.scenario.server import ServerSettings
 from simulator.serving.acceptance import Acceptance
+from simulator.serving.base import UplinkState
 from simulator.serving.static.server import StaticServer
 
 # A byte is a token of the target's KV.
@@ -59,6 +60,15 @@ class Client:
 
     def airtime(self, tokens):
         return -1, 0.0, 0.0
+
+    def uplink(self):
+        return UplinkState()
+
+    def upload_delay_s(self):
+        return 0.0
+
+    def claim_band(self, reserved):
+        assert not reserved
 
     def upload(self):
         self.uploads += 1
