@@ -148,10 +148,10 @@ def test_a_request_waits_for_memory_and_smaller_ones_do_not_pass_it():
     assert admit([need(left=4000)], [need(1500, 4000, waiting=True)], free_bytes=free_bytes) == ([], [])
 
 
-def chunk(prompt, members=30, arriving_per_s=0):
+def chunk(prompt, members=30, arriving_per_s=0, prices=FREE):
     prompts = Prompts(batch(*[need() for _ in range(members)]))
     prompts.add(prompt)
-    return prompts.choose_chunk(FREE, arriving_per_s, TUNING)[0]
+    return prompts.choose_chunk(prices, arriving_per_s, TUNING)[0]
 
 
 def test_chunks_are_small_enough_to_hide_unless_a_first_token_is_due_or_prompts_would_pile_up():
@@ -160,6 +160,18 @@ def test_chunks_are_small_enough_to_hide_unless_a_first_token_is_due_or_prompts_
     assert chunk(need(2000, waiting=True), members=0) >= 2000
     assert chunk(need(2000, waiting=True, ttft_limit_s=0.3)) > 800
     assert chunk(need(2000, waiting=True), arriving_per_s=40_000) > 40_000 * 0.017
+
+
+def test_a_long_prompt_is_hurried_where_arrivals_could_not_wait_behind_it():
+    impatient = Prices(arrivals_per_s=4, patience_s=(0.1, 0.3))
+    assert impatient.blocked(0.5) == pytest.approx(2 * 0.4 + 2 * 0.2)
+    assert chunk(need(4000, waiting=True), prices=impatient) > 2 * chunk(need(4000, waiting=True))
+
+
+def test_those_admitted_together_are_charged_for_each_others_prompts():
+    """The member's risk is small after one of these prompts, and great after several."""
+    waiting = [need(2000, 5, waiting=True) for _ in range(8)]
+    assert 1 <= len(admit([need(deadline_s=3.6)], waiting)[0]) < 8
 
 
 def prices_at(rate, **fields):
