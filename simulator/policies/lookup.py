@@ -1,5 +1,6 @@
 """From what a user gives as a policy to the objects that servers call."""
 
+from dataclasses import replace
 from typing import Any
 
 from simulator.errors import InputError
@@ -22,4 +23,4 @@ def find_policy(scenario: Scenario, given: Any = None) -> Plugin:
     plugin = find_plugin(
         "policy", given, "plan(problem)", "decide(view)", options=options, ignorable=built_in_options()
     )
-    return Plugin(next((name for name, kind in POLICIES.items() if type(given) is kind), plugin.name), plugin.make)
+    return replace(plugin, name=next((name for name, kind in POLICIES.items() if type(given) is kind), plugin.name))
