@@ -169,7 +169,9 @@ class Formulas:
         later[rows, sizes * members] = (self.steps[order] - 1) * members
         added_s = np.append(np.diff(costs.fixed_by_size(len(places))), np.zeros(len(places)))
         later_s = later @ added_s[places - places[:, None]]
-        return later_s[rows, sizes] + costs.first_fixed_s(sizes * 1.0, pad)
+        pads, which = np.unique(pad, return_inverse=True)  # many rows have the same
+        first_s = costs.first_fixed_s(np.arange(sizes.max(initial=0) + 1.0), pads[:, None])
+        return later_s[rows, sizes] + first_s[which.reshape(-1, 1), sizes]
 
     def _each_s(self, costs: StepCosts, users: Ints, pad: Floats, top: Floats) -> Floats:
         """The work of each of these users, as a member."""

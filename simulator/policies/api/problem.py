@@ -209,8 +209,8 @@ class StaticPolicy(Protocol):
     """Admits waiting requests into padded batches.
 
     It may also have `uses_draft` (True by default: the draft starts loaded, if there is one), `needs_draft`
-    (False by default), `lone_share`, the share that a batch left alone is given (1 by default), and `most_users`,
-    which lowers the server's `max_candidates`.
+    (False by default), `lone_share`, the share that a batch left alone is given (1 by default), `most_users`, which
+    lowers the server's `max_candidates`, and `keeps_views`, as a `ContinuousPolicy` has.
     """
 
     def plan(self, problem: Problem) -> Plan: ...

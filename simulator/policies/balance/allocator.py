@@ -25,7 +25,11 @@ _HALF = (0.5,)
 split = lru_cache(maxsize=32)(Split)
 
 
-class Balance(Section):
+class Allocator(Section):
+    keeps_views: ClassVar[bool] = False
+
+
+class Balance(Allocator):
     """The paper's algorithm: an AD batch and an SD batch that split the GPU."""
 
     compute_shares: Grid = TENTHS  # z, the AD batch's share of compute
@@ -37,7 +41,7 @@ class Balance(Section):
         return split(tuple(self.compute_shares), tuple(self.memory_shares)).plan(problem)
 
 
-class AdOnly(Section):
+class AdOnly(Allocator):
     """The paper's baseline: a largest AD batch, and no draft model."""
 
     uses_draft: ClassVar[bool] = False
@@ -46,7 +50,7 @@ class AdOnly(Section):
         return split((1,), (1,)).plan(problem)
 
 
-class SdOnly(Section):
+class SdOnly(Allocator):
     """The paper's baseline: a largest SD batch. Only requests too long for the draft use AD."""
 
     needs_draft: ClassVar[bool] = True
@@ -56,7 +60,7 @@ class SdOnly(Section):
         return split(tuple(TENTHS), tuple(TENTHS), strict=True).plan(problem)
 
 
-class EqualCompute(Section):
+class EqualCompute(Allocator):
     """The paper's ablation: BALANCE with half of the compute for each batch."""
 
     memory_shares: Grid = TENTHS
@@ -68,7 +72,7 @@ class EqualCompute(Section):
         return split(_HALF, tuple(self.memory_shares)).plan(problem)
 
 
-class EqualMemory(Section):
+class EqualMemory(Allocator):
     """The paper's ablation: BALANCE with half of the KV memory for each batch."""
 
     compute_shares: Grid = TENTHS
@@ -79,7 +83,7 @@ class EqualMemory(Section):
         return split(tuple(self.compute_shares), _HALF).plan(problem)
 
 
-class EqualBoth(Section):
+class EqualBoth(Allocator):
     """The paper's ablation: BALANCE with half of the compute and of the KV memory for each batch."""
 
     needs_draft: ClassVar[bool] = True
@@ -89,7 +93,7 @@ class EqualBoth(Section):
         return split(_HALF, _HALF).plan(problem)
 
 
-class TwoAd(Section):
+class TwoAd(Allocator):
     """The control: BALANCE's algorithm with two AD batches, and no draft model."""
 
     compute_shares: Grid = TENTHS

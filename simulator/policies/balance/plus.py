@@ -3,7 +3,7 @@
 import numpy as np
 
 from simulator.policies.api.problem import Plan, Problem
-from simulator.policies.balance.allocator import TENTHS, Grid, split
+from simulator.policies.balance.allocator import TENTHS, Allocator, Grid, split
 from simulator.policies.balance.beam import best_pair
 from simulator.policies.balance.exact import largest_single
 from simulator.policies.balance.pricing import priced_plan
@@ -11,12 +11,11 @@ from simulator.policies.balance.split import Split, settle, worth_joining
 from simulator.policies.balance.together import batches_interact, fitted_pair, rest, served
 from simulator.policies.balance.uploads import with_uploads_ending_together
 from simulator.request import Mode
-from simulator.validation import Section
 
 _ROOM_TO_GROW = 2  # users that a pair may lack, and still serve most once it has been fitted together
 
 
-class BalancePlus(Section):
+class BalancePlus(Allocator):
     """Our best static allocator: any two batches, in pooled memory. Over time it puts a price on the GPU's time."""
 
     compute_shares: Grid = TENTHS

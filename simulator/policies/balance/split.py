@@ -1,6 +1,7 @@
 """Algorithm 3 of the paper: two batches that split the GPU's compute and memory at the points of a grid."""
 
 from collections.abc import Sequence
+from statistics import median
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from simulator.policies.balance.together import (
 )
 from simulator.request import Bools, Floats, Mode
 
+_SAMPLED = 5  # waiting users, whose uploads stand for all
 _UPLOADING = 0.5  # of the time that the running batch's passes have left
 
 
@@ -153,7 +155,8 @@ def worth_joining(problem: Problem, running: Running) -> bool:
     """
     if problem.sharing != "partitioned":
         return True
-    uploads_s = float(running.rest.ready_s) - running.pass_end_s, np.median([user.upload_s for user in problem.users])
+    sample = problem.users[:: -(-len(problem.users) // _SAMPLED)]
+    uploads_s = float(running.rest.ready_s) - running.pass_end_s, median(user.upload_s for user in sample)
     return bool(max(uploads_s) >= _UPLOADING * running.rest.demand.on_share_s(1.0, problem.sharing))
 
 

@@ -1,6 +1,5 @@
 """Builds what a continuous policy sees: predictions and what has happened, and never the truth."""
 
-from collections import abc
 from dataclasses import dataclass
 from functools import partial
 from math import inf
@@ -13,6 +12,7 @@ from simulator.policies.api.view import Job, View
 from simulator.scenario.server import ServerSettings
 from simulator.serving.continuous.scheduler import Scheduler
 from simulator.serving.continuous.sequence import DECODING, GONE, PREFILLING, UPLOADING, WAITING, Sequence
+from simulator.serving.on_demand import OnDemand
 
 _LINK_FRESH = ticks(4.0)  # how long a downlink estimate is kept
 
@@ -24,23 +24,6 @@ class _Known:
     fields: dict[str, Any]  # of its `Job`
     link_until: int = 0
     forecast_until: float = 0  # the count of tokens at which its predicted length changes
-
-
-class _Jobs(abc.Sequence[Job]):
-    """Makes each job when it is read, which must be before the server goes on."""
-
-    def __init__(self, sequences: list[Sequence], make: abc.Callable[[Sequence], Job]) -> None:
-        self._sequences, self._make = sequences, make
-
-    def __len__(self) -> int:
-        return len(self._sequences)
-
-    def __iter__(self) -> abc.Iterator[Job]:
-        return map(self._make, self._sequences)
-
-    def __getitem__(self, place: Any) -> Any:
-        found = self._sequences[place]
-        return tuple(map(self._make, found)) if isinstance(place, slice) else self._make(found)
 
 
 class Observer:
@@ -62,7 +45,7 @@ class Observer:
         scheduler, settings = self._scheduler, self._settings
         shown = [*waiting, *scheduler.running, *(scheduler.waiting if scheduler.waiting.size else ())]
         shown += scheduler.uploading
-        running = _Jobs(shown[len(waiting) :], partial(self._job, now=now))
+        running = OnDemand(shown[len(waiting) :], partial(self._job, now=now))
         ready = scheduler.kv.gpu.draft_ready
         view = View(
             now_s=now / SECOND,

@@ -1,6 +1,7 @@
 """The static server's epoch loop: it asks the policy, and starts the batches that it plans."""
 
 from collections.abc import Generator
+from functools import cache
 from itertools import count
 from math import inf
 
@@ -19,6 +20,7 @@ from simulator.scenario.server import ServerSettings
 from simulator.serving.acceptance import Acceptance
 from simulator.serving.alarm import AFTER_PASSES, Alarm
 from simulator.serving.base import PATIENCE_EPOCHS, Server
+from simulator.serving.on_demand import OnDemand
 from simulator.serving.static.batch import PaddedBatch, Start
 from simulator.serving.static.queued import QueuedRequest
 from simulator.serving.static.waiting import AnnouncedRequests, RecentRecord
@@ -39,6 +41,7 @@ class StaticServer(Server[QueuedRequest]):
         self._waiting = AnnouncedRequests(machine, settings)
         self.most_drafted = self._waiting.most_drafted
         self._lone_share: float = getattr(policy, "lone_share", 1.0)
+        self._keeps_views: bool = getattr(policy, "keeps_views", True)
         self._slots = 1 if settings.sharing == "time-slice" else 2  # while fewer batches run, more may be admitted
         self._record = RecentRecord()
         self._batches: list[PaddedBatch] = []
@@ -163,9 +166,10 @@ class StaticServer(Server[QueuedRequest]):
         margin, delay_s, depth = settings.deadline_margin, settings.decision_delay_s, settings.draft_tokens
         loading = not self.gpu.draft_loaded
         admitted_per_s, rejected_per_s = self._record.rates(now)
+        users = OnDemand(requests, cache(lambda queued: queued.user(now, margin, delay_s)))
         problem = Problem(
             machine=self.machine,
-            users=tuple(queued.user(now, margin, delay_s) for queued in requests),
+            users=users if self._batches and not self._keeps_views else users[:],
             draft_tokens=depth,
             sharing=settings.sharing,
             running=self._batches[0].view() if self._batches else None,
