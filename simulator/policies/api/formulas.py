@@ -170,7 +170,8 @@ class Formulas:
         added_s = np.append(np.diff(costs.fixed_by_size(len(places))), np.zeros(len(places)))
         later_s = later @ added_s[places - places[:, None]]
         pads, which = np.unique(pad, return_inverse=True)  # many rows have the same
-        first_s = costs.first_fixed_s(np.arange(sizes.max(initial=0) + 1.0), pads[:, None])
+        counts = np.arange(sizes.max(initial=0) + 1.0)
+        first_s = np.broadcast_to(costs.first_fixed_s(counts, pads[:, None]), (len(pads), len(counts)))
         return later_s[rows, sizes] + first_s[which.reshape(-1, 1), sizes]
 
     def _each_s(self, costs: StepCosts, users: Ints, pad: Floats, top: Floats) -> Floats:
