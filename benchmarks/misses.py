@@ -56,7 +56,7 @@ def measure() -> Iterator[Figure]:
             for policy in policies:
                 found = simulator.run(simulator.load(base, plant), policy).summary["miss_causes"]
                 counts["static" if policy in _STATIC else "continuous"].append((found[cause], sum(found.values())))
-        for kind, runs in counts.items():
+        for kind, runs in (item for item in counts.items() if item[1]):
             named, misses = map(sum, zip(*runs, strict=True))
             yield Figure(f"{cause}, {kind}: named otherwise, of {misses:,}", 100 * (1 - named / misses), "%", 20)
         shares = [named / misses for runs in counts.values() for named, misses in runs if misses >= _FEWEST_MISSES]

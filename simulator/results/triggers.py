@@ -107,6 +107,9 @@ class Triggers:
                 return None
         if came * log(factor) - (came - expected) < log(len(self._fresh_s)) + 3:
             return None
+        for index, event in enumerate(self._events):  # such a burst has a name
+            if isinstance(event, Surge) and event.start_s <= times_s[last] and times_s[first] < event.end_s:
+                return _Trigger(event.kind, event.start_s, event.end_s, index)
         return _Trigger("burst", times_s[first], times_s[last], burst_factor=factor)
 
     @cached_property

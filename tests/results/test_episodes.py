@@ -92,6 +92,11 @@ def test_with_no_event_a_burst_of_arrivals_is_the_trigger(factor, span, expected
         assert np.isnan([row["trigger"], row["burst_factor"]]).all()
 
 
+def test_a_burst_that_runs_into_a_surge_goes_by_the_surges_name():
+    arrival_s = np.sort(np.r_[EVEN_S, np.linspace(30.001, 45, 450)])
+    assert episodes([(30, 50)], [event("surge", 40, 5)], arrival_s=arrival_s)["trigger"].tolist() == ["surge"]
+
+
 def test_retries_are_no_burst():
     arrival_s = np.sort(np.r_[EVEN_S, np.linspace(40.001, 45, 300)])
     assert (
