@@ -89,10 +89,11 @@ class Legs:
 
     def choose_server(self) -> Step:
         if dispatcher := self._world.dispatcher:
-            self.route.server = -1
+            lone, self.route.server = self.route.server, -1
             if reason := (yield from dispatcher.wait(self.request, self._cell)):
                 return reason
             if (server := dispatcher.choose(self.request, self._cell(), self.upload_bytes)) is None:
+                self.route.server = lone  # a run's only server is the one that failed it
                 return "outage"
             self.route.server, self._routed = server, True
         return ""
