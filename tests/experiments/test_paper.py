@@ -143,7 +143,7 @@ def test_every_figure_draws_its_own_points():
     assert list(figures) == ["1", "4a", "4b", "5a", "5b", "6", "7a", "7b"]
     for name, experiment in EXPERIMENTS.items():
         lines = [line for axes in figures[name].axes for line in axes.lines]
-        assert [list(line.get_xdata()) for line in lines] == [list(experiment.values)] * 2
+        assert [list(line.get_xdata()) for line in lines] == [list(experiment.values)] * 3
         assert np.concatenate([line.get_ydata() for line in lines]).tolist() == list(figures[name].data["served_share"])
 
 

@@ -51,7 +51,9 @@ def statement(summary: Summary, result: Summary) -> str:
     if result["status"] == "none":
         best = max(tried, key=lambda at: at["mean"] or 0)
         cause = best["main_cause"]
-        why = f" There the main cause of misses was {CAUSE_WORDS[cause][0]}." if cause else ""
+        why = (
+            f" There the main cause of misses was {cause.replace('_', ' ')}: {CAUSE_WORDS[cause][0]}." if cause else ""
+        )
         of = f" in the class {result['binding_class']}" * bool(result["binding_class"])
         why += " Its backlog kept growing." * result["falls_behind"]
         why += " A lower rate cannot help those." * (cause == "infeasible")
