@@ -67,7 +67,7 @@ class ServerSettings(FollowingSection):
     draft_load_s: float = Field(0.25, ge=0, le=MAX_SECONDS)
     """The time to load the draft's weights (assumed)."""
     epoch_s: float = Field(0.05, ge=1e-6, le=MAX_SECONDS)
-    """Decisions fall on multiples of this. The `fcfs` and `edf` policies need none."""
+    """Decisions fall on multiples of this. The built-in continuous policies do not wait for one."""
     decision_delay_s: float = Field(0.0, ge=0, le=MAX_SECONDS)
     """The time from a decision to its effect."""
     deadline_margin: float = Field(0.05, ge=0, lt=1)
