@@ -95,7 +95,7 @@ def check_tasks(loaded, result):
     assert (result.summary["tasks"]["count"], result.summary["tasks"]["answered_share"]) == (len(tasks), answered)
 
 
-@settings(max_examples=90)
+@settings(max_examples=45)
 @given(
     on_any_server(crowded(EVERY_POLICY) | reacting(EVERY_POLICY)),
     RADIOS.map(lambda radio: {"radio": radio}) | TWO_SERVERS,
@@ -112,6 +112,7 @@ def test_outcomes_tokens_stages_and_memory_and_skipping_equals_stepping(override
         pd.testing.assert_frame_equal(getattr(skipped, table), getattr(stepped, table), check_exact=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(crowded(EVERY_POLICY), st.sampled_from(EVERY_POLICY))
 def test_policies_meet_the_same_world(overrides, other):

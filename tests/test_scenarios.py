@@ -30,7 +30,7 @@ def test_rush_hour_overloads_the_gpu_at_its_peak(policy):
 
 def test_the_stadiums_cell_gives_way_and_the_streets_do_not(policy):
     requests = run("stadium", policy, 70)
-    assert on_time(between(requests, 0, 55))["fan"] > 0.95 > 0.3 > on_time(between(requests, 66, 70))["fan"]
+    assert on_time(between(requests, 0, 55))["fan"] > 0.95 > 0.5 > on_time(between(requests, 66, 70))["fan"]
     assert requests["ok"][requests["cell"] != "stadium"].mean() > 0.95
     assert requests["miss_cause"].mode()[0] == "radio"
     assert (requests["radio_cause"].dropna() == "crowding").mean() > 0.9

@@ -113,6 +113,7 @@ class Mixed:
         )
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(crowded(["live"]) | reacting(["live"]), busy_cells() | st.just({}), st.sampled_from([0.05, 30]), st.booleans())
 def test_the_invariants_hold_with_the_three_modes_mixed(overrides, cells, timeout_s, ahead):

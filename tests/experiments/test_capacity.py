@@ -36,6 +36,7 @@ def even_trace(folder, times_s):
     return {"workload.trace.path": folder / "trace.csv"}
 
 
+@pytest.mark.slow
 def test_poisson_arrivals_give_erlangs_capacity_for_the_md1_queue():
     def waits_at_most(rate):
         lefts = [rate * (WAIT_S - k * SERVICE_S) for k in range(floor(WAIT_S / SERVICE_S) + 1)]
@@ -208,6 +209,7 @@ def test_a_question_with_no_answer_is_refused(overrides, options, words):
         capacity(queue(overrides), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("events", [[], [{"kind": "throttle", "start_s": 1, "duration_s": 0.1, "factor": 1.01}]])
 def test_a_steady_rate_counts_only_if_the_server_keeps_up_with_it(events):
     # It serves 10 a second. In 4 s, even 80 a second would all meet this deadline.
@@ -221,6 +223,7 @@ def test_a_steady_rate_counts_only_if_the_server_keeps_up_with_it(events):
     assert (found.runs["duration_s"].max() > 4) == (not events)  # a longer run would water the event down
 
 
+@pytest.mark.slow
 def test_a_run_is_lengthened_until_its_sessions_overlap_as_they_would_for_good():
     # Four turns a session make 2.5 sessions a second the most. In 5 s, no turn would meet a later one.
     turns = {"workload.classes.default.turns": 4, "workload.classes.default.think_s": 6}

@@ -114,6 +114,7 @@ def test_a_gains_interval_covers_the_truth_95_times_in_100():
     assert np.mean([low < 20 < high for low, high in intervals]) == pytest.approx(0.95, abs=0.025)
 
 
+@pytest.mark.slow
 def test_the_command_writes_a_figure_its_points_and_the_gains(cli):
     grids = "--set", "compute_shares=[0,0.5,1]", "--set", "memory_shares=[0,0.5,1]"
     output = cli("paper", "Fig. 6", "--trials", 2, *grids, "--out", "out")

@@ -60,6 +60,7 @@ def test_runs_in_this_process_equal_those_in_two_workers(lab, cli, expected):
     assert (lab / "out/runs.csv").read_text().splitlines() == lines
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="sends signals")
 @pytest.mark.parametrize("how", ["SIGKILL", "SIGINT"])
 def test_a_stopped_sweep_leaves_no_worker_and_resumes(lab, cli, expected, how):
@@ -158,6 +159,7 @@ def test_a_changed_scenario_or_input_file_is_run_again(lab, change):
     assert reused() == 0
 
 
+@pytest.mark.slow
 def test_a_changed_policy_or_a_module_that_it_imports_is_run_again_and_keeps_no_state(lab, monkeypatch):
     monkeypatch.syspath_prepend(lab)
     Path("tuning.py").write_text("EVERY = 1\nSEEN = set()")

@@ -83,6 +83,7 @@ def same_as_single_runs(own, **where):
     assert joint.admitted == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_study_with_every_plug_in_gives_the_rows_of_single_runs(own, jobs):
     same_as_single_runs(own, jobs=jobs)

@@ -27,7 +27,8 @@ def test_large_scale_calibration(environment):
 
 @pytest.mark.parametrize("access", ["shared", "dedicated"])
 def test_a_direction_has_only_its_part_of_the_frame(access):
-    ends, _ = send([(0, 100, Scripted([1]))], access=access, uplink={"time_share": 0.25, "background_load": 0.5})
+    links = {"uplink": {"time_share": 0.25, "background_load": 0.5}, "downlink": {"time_share": 0.75}}
+    ends, _ = send([(0, 100, Scripted([1]))], access=access, **links)
     assert ends == pytest.approx([800], abs=0.01)
 
 

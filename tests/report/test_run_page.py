@@ -60,6 +60,7 @@ def seen(folder):
     return look_at(folder, PAGES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("medium", MEDIA)
 @pytest.mark.parametrize("page", PAGES)
 def test_no_column_is_lost_and_no_chart_text_is_small_or_cut(seen, page, medium):
@@ -70,6 +71,7 @@ def test_no_column_is_lost_and_no_chart_text_is_small_or_cut(seen, page, medium)
     assert [(chart["drawn"], chart["cut"]) for chart in found["charts"]] == [(True, [])] * len(found["charts"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("medium", ["phone", "desktop"])
 def test_an_episode_opens_into_a_close_up_and_a_request_into_its_story(seen, result, medium):
     onset_s = result.episodes.sort_values("rank")["onset_s"].iloc[0]
@@ -84,6 +86,7 @@ def test_an_episode_opens_into_a_close_up_and_a_request_into_its_story(seen, res
     assert [story in each["text"] for each in (episode, request)] == [False, True]
 
 
+@pytest.mark.slow
 def test_names_and_all_nine_events_are_drawn_as_they_are_written(seen):
     found = seen["run/phone"]
     assert found["title"] == "balance-sim: metro-outage, fcfs-ad"

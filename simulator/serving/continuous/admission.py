@@ -31,7 +31,7 @@ class AdmissionController:
         self.pending: Queue[Sequence] = Queue()
         self._policy, self._name, self._scheduler, self._log = policy, name, scheduler, log
         self._admit, self._reject, self._screen, self._settings = admit, reject, screen, log.settings
-        self._observer = Observer(scheduler, log.settings, log.sets_band, getattr(policy, "keeps_views", True))
+        self._observer = Observer(scheduler, log.settings, log.sets_band, getattr(type(policy), "keeps_views", True))
         self.ended = self._observer.ended
         self._every_pass = bool(getattr(policy, "every_pass", False))
         self._epoch, self._delay = ticks(log.settings.epoch_s), ticks(log.settings.decision_delay_s)

@@ -41,7 +41,7 @@ class StaticServer(Server[QueuedRequest]):
         self._waiting = AnnouncedRequests(machine, settings)
         self.most_drafted = self._waiting.most_drafted
         self._lone_share: float = getattr(policy, "lone_share", 1.0)
-        self._keeps_views: bool = getattr(policy, "keeps_views", True)
+        self._keeps_views: bool = getattr(type(policy), "keeps_views", True)  # which a wrapper must not inherit
         self._slots = 1 if settings.sharing == "time-slice" else 2  # while fewer batches run, more may be admitted
         self._record = RecentRecord()
         self._batches: list[PaddedBatch] = []

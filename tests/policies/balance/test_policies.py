@@ -82,6 +82,7 @@ def totals(answers):
     return sums
 
 
+@pytest.mark.slow
 def test_the_drawn_problems():
     sums = totals(drawn_answers())
     assert sums["balance"] >= 0.99 * sums["expected"]
