@@ -9,7 +9,7 @@ import simpy
 
 from simulator.clock import NEVER, ticks
 from simulator.errors import InputError, suggest
-from simulator.scenario.events import Event, Outage, Throttle
+from simulator.scenario.events import Event, Outage, ThrottleEvent
 
 _MOST_THROTTLED = 1e4
 
@@ -41,9 +41,9 @@ class Incidents:
     def __init__(self, events: Sequence[Event], servers: Mapping[str, Target]) -> None:
         self._servers = servers
         self._factors = dict.fromkeys(servers, 1.0)
-        self._events: list[tuple[int, int, Outage | Throttle]] = []
+        self._events: list[tuple[int, int, Outage | ThrottleEvent]] = []
         for index, event in enumerate(events):
-            if isinstance(event, Throttle) or (isinstance(event, Outage) and event.link is None):
+            if isinstance(event, ThrottleEvent) or (isinstance(event, Outage) and event.link is None):
                 if event.server is not None and event.server not in servers:
                     raise InputError(
                         f"events[{index}].server: there is no server '{event.server}'. {suggest(event.server, servers)}"
@@ -53,7 +53,7 @@ class Incidents:
     def schedule(self, env: simpy.Environment, running: Callable[[], bool]) -> None:
         """Called before anything else is scheduled, so that a request meets what happens at its very instant."""
 
-        def apply(current: list[Outage | Throttle], _: simpy.Event) -> None:
+        def apply(current: list[Outage | ThrottleEvent], _: simpy.Event) -> None:
             if running():
                 self._apply(current)
 
@@ -62,10 +62,10 @@ class Incidents:
         for time, current in later:
             env.timeout(time).callbacks.append(partial(apply, current))
 
-    def _apply(self, current: list[Outage | Throttle]) -> None:
+    def _apply(self, current: list[Outage | ThrottleEvent]) -> None:
         for name, server in self._servers.items():
             events = [event for event in current if event.server in (None, name)]
-            factor = prod(event.factor for event in events if isinstance(event, Throttle))
+            factor = prod(event.factor for event in events if isinstance(event, ThrottleEvent))
             factor = min(max(factor, 1 / _MOST_THROTTLED), _MOST_THROTTLED)
             if factor != self._factors[name]:
                 self._factors[name] = factor

@@ -11,7 +11,7 @@ from simulator.results.batches import Occupancy
 from simulator.results.cold_start import met_a_boot
 from simulator.results.drafting import ROUND_PARTS
 from simulator.results.limits import DEADLINE, ITL, LATE, TPOT, TTFT, Limits
-from simulator.results.load import Load
+from simulator.results.load import OfferedLoad
 from simulator.results.predictions import PredictionErrors
 from simulator.results.radio_causes import radio_causes
 from simulator.results.records import ServerLog
@@ -38,7 +38,7 @@ def find_causes(
     if not len(missed):
         return columns
     errors, limits = PredictionErrors(requests, records, servers), Limits.of(scenario, requests)
-    load = Load(requests, records, servers, scenario.events)
+    load = OfferedLoad(requests, records, servers, scenario.events)
     slots = {number: Occupancy(server) for number, server in enumerate(servers) if not server.streams}
     for start in range(0, len(missed), _AT_ONCE):
         rows = missed[start : start + _AT_ONCE]
@@ -60,7 +60,7 @@ class _Misses:
 
     def __init__(
         self, requests: Requests, records: dict[str, Floats], servers: Sequence[ServerLog], limits: Limits,
-        rows: Ints, errors: PredictionErrors, load: Load, slots: dict[int, Occupancy],
+        rows: Ints, errors: PredictionErrors, load: OfferedLoad, slots: dict[int, Occupancy],
     ) -> None:  # fmt: skip
         self._requests, self._rows, self._errors, self._load = requests, rows, errors, load
         self._seen = seen = {name: column[rows] for name, column in records.items()}

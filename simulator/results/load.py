@@ -6,17 +6,17 @@ import numpy as np
 
 from simulator.request import Floats, Ints, Requests
 from simulator.results.records import ServerLog
-from simulator.scenario.events import Event, Throttle
+from simulator.scenario.events import Event, ThrottleEvent
 
 
-class Load:
+class OfferedLoad:
     """Its methods take the rows of some requests."""
 
     def __init__(
         self, requests: Requests, records: dict[str, Floats], servers: Sequence[ServerLog], events: Sequence[Event]
     ) -> None:
         self._requests, self._records, self._servers = requests, records, servers
-        self._throttles = [event for event in events if isinstance(event, Throttle)]
+        self._throttles = [event for event in events if isinstance(event, ThrottleEvent)]
         self._offered: dict[int, tuple[Floats, Floats]] = {}  # by server: arrivals, and the work offered before each
         self._idle: dict[int, tuple[Floats, Floats]] = {}  # by server: times, and the idle time before each
         for number, server in enumerate(servers):

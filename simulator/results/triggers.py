@@ -10,7 +10,7 @@ import numpy as np
 from simulator.request import Bools, Ints
 from simulator.results.causes import CAUSES
 from simulator.results.table import Table
-from simulator.scenario.events import Blockage, Event, Outage, Surge, Throttle
+from simulator.scenario.events import Blockage, Event, Outage, Surge, ThrottleEvent
 
 TRIGGER_COLUMNS = {
     "trigger": int, "outlasted_s": float, "trigger_event": float, "self_sustaining": int, "burst_factor": float,
@@ -144,4 +144,4 @@ class Triggers:
 def _can_harm(event: Event) -> bool:
     if isinstance(event, Blockage):
         return event.loss_db > 0 and event.share > 0
-    return not isinstance(event, Surge | Throttle) or event.factor > 1
+    return not isinstance(event, Surge | ThrottleEvent) or event.factor > 1

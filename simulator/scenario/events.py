@@ -43,7 +43,7 @@ class Blockage(_Event):
     """Where it is. By default in every cell."""
 
 
-class Throttle(_Event):
+class ThrottleEvent(_Event):
     """Every pass takes `factor` times as long."""
 
     kind: Literal["throttle"]
@@ -76,7 +76,7 @@ def _kind(value: Any) -> str:
 Event = Annotated[
     Annotated[Surge, Tag("(surge)")]
     | Annotated[Blockage, Tag("(blockage)")]
-    | Annotated[Throttle, Tag("(throttle)")]
+    | Annotated[ThrottleEvent, Tag("(throttle)")]
     | Annotated[Outage, Tag("(outage)")],
     Discriminator(
         _kind,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from simulator.results import causes
-from simulator.results.load import Load
+from simulator.results.load import OfferedLoad
 from tests.builders import TARGET, replay
 from tests.network.rig import fork
 
@@ -12,7 +12,7 @@ from tests.network.rig import fork
 def need(tmp_path, monkeypatch, events):
     """Of a request at 5 s that has 2 s left and takes 0.5 s alone, where others' work is next to nothing."""
     loads = []
-    monkeypatch.setattr(causes, "Load", lambda *parts: loads.append(Load(*parts)) or loads[-1])
+    monkeypatch.setattr(causes, "OfferedLoad", lambda *parts: loads.append(OfferedLoad(*parts)) or loads[-1])
     model = TARGET | {"seconds_per_flop": 1e-30, "seconds_per_pass": 0.1}
     changes = {"server.model": model, "server.draft": "none", "network.topology": fork(tmp_path), "events": events}
     replay(tmp_path, [(0, 5, 5, 0.001), (5, 5, 5, 2), (10, 5, 5, 2)], changes, "fcfs-ad")

@@ -15,7 +15,7 @@ from simulator.experiments.studies.campaign import Campaign, Findings, Folder, c
 from simulator.experiments.studies.grid import MAX_SEEDS, Grid, ScenarioSource
 from simulator.experiments.studies.loads import find_loads, require_deadlines
 from simulator.experiments.studies.over_time import miss_curve
-from simulator.experiments.studies.planning.market import Prices, find_posts
+from simulator.experiments.studies.planning.market import CardPrices, find_posts
 from simulator.experiments.studies.planning.sizing import Sizing
 from simulator.experiments.studies.record import Replication, description, failed_runs, metric, seed_span
 from simulator.experiments.studies.remedies import SHARE, Prospect, is_clear, paired
@@ -90,14 +90,14 @@ def advise(
     policies, every_seed = None if policy is None else [policy], CHOOSING_SEEDS + (seeds or _MOST_SEEDS)
     grid = Grid(scenario, None, policies, every_seed, changes=changes, router=router, **plugins)
     require_deadlines(grid.cases[0].scenario, grid.sample_requests(grid.cases[0].scenario), "nothing to advise on")
-    offer = Prices(find_posts(grid.cases[0].scenario), gpus, prices) if gpus or prices else None
+    offer = CardPrices(find_posts(grid.cases[0].scenario), gpus, prices) if gpus or prices else None
     with campaign(ADVICE, grid, jobs, scheduler, out, progress) as study:
         advice = _search(study, least_gain, seeds, offer)
         study.save(advice, report)
     return advice
 
 
-def _search(study: Campaign, least_gain: float, seeds: int | None, offer: Prices | None) -> Advice:
+def _search(study: Campaign, least_gain: float, seeds: int | None, offer: CardPrices | None) -> Advice:
     grid, trials = study.grid, Trials(study)
     first = choosing.choosing_runs(trials, grid.seeds[0])
     _require_results(first)
@@ -158,14 +158,14 @@ def _search(study: Campaign, least_gain: float, seeds: int | None, offer: Prices
     return Advice(every_run, summary, study.runner.reused)
 
 
-def _fleet_lever(trials: Trials, offer: Prices, target: float) -> list[Lever]:
+def _fleet_lever(trials: Trials, offer: CardPrices, target: float) -> list[Lever]:
     """What `plan` would choose. The seeds that measure remedies are its test."""
     sizing = Sizing(trials, {}, find_loads(trials.grid, trials.scenario), offer, target, seeds=0)
     change, name = sizing.likeliest(), f"The cheapest fleet for {percent(target)} of each class"
     return [Lever(name, ("compute", "memory", "infeasible"), [change], hardware=True)] if change else []
 
 
-def _bill(trials: Trials, change: dict[str, Any], offer: Prices | None) -> dict[str, Any]:
+def _bill(trials: Trials, change: dict[str, Any], offer: CardPrices | None) -> dict[str, Any]:
     """The cards that stand there at the start with that change, and their cost if each has a price."""
     posts = [post for post in find_posts(trials.case(change).scenario) if post.settings.replicas]
     cards = [post.settings.replicas * post.settings.gpus for post in posts]

@@ -13,7 +13,7 @@ from simulator.experiments.runner import Progress, check_count
 from simulator.experiments.studies.campaign import Findings, Folder, campaign
 from simulator.experiments.studies.grid import Grid, ScenarioSource, Vary, checked_values
 from simulator.experiments.studies.loads import check_target, find_loads
-from simulator.experiments.studies.planning.market import DRAFTING, Change, Prices, Stock, find_posts
+from simulator.experiments.studies.planning.market import DRAFTING, CardPrices, Change, Stock, find_posts
 from simulator.experiments.studies.planning.sizing import Attempt, Sizing
 from simulator.experiments.studies.record import Replication, description, seed_span
 from simulator.experiments.studies.trials import CHOOSING_SEEDS, Trials
@@ -79,7 +79,7 @@ def plan(
     policies = None if policy is None else [policy]
     grid = Grid(scenario, None, policies, CHOOSING_SEEDS + seeds, None, given, must_fit=False, router=router, **plugins)
     variants = [find_loads(grid, load(grid.scenario, point)) for point in points]
-    offers = [Prices(find_posts(loads.scenario), gpus, prices) for loads in variants]
+    offers = [CardPrices(find_posts(loads.scenario), gpus, prices) for loads in variants]
     with campaign(PLAN, grid, jobs, scheduler, out, progress) as study:
         trials = Trials(study)
         sizings = [Sizing(trials, *each, target, seeds) for each in zip(points, variants, offers, strict=True)]

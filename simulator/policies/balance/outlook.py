@@ -34,7 +34,7 @@ def _quantiles(user: User) -> Floats:
     return cubes
 
 
-class Outlook:
+class BatchOutlook:
     def __init__(self, problem: Problem) -> None:
         figures = [(user.output_tokens, user.predicted_std, user.deadline_per_token_s) for user in problem.users]
         tokens, std, per_token_s = np.array(figures, float).T

@@ -12,7 +12,7 @@ import numpy as np
 from simulator.policies.api.formulas import FAR_S, NO_CAPS, READY, Formulas
 from simulator.policies.api.problem import Batch, Plan, Problem, with_neighbours
 from simulator.policies.api.totals import ANY_NEIGHBOUR, NO_NEIGHBOUR, Totals
-from simulator.policies.balance.outlook import Outlook
+from simulator.policies.balance.outlook import BatchOutlook
 from simulator.policies.balance.split import Split, spare_shares
 from simulator.policies.balance.together import rest, without_heaviest
 from simulator.request import Bools, Floats, Ints
@@ -55,7 +55,7 @@ def priced_plan(problem: Problem, grid: Split) -> Plan:
     # With nobody lost, time is free, and only breaks ties.
     price = max(_PRICE * problem.admitted_per_s * min(lost / _SCARCE, 1), 1e-6)
     price /= 2 if problem.sharing == "ideal" else 1  # where a batch holds one slot of two
-    can_wait_s, outlook = _can_wait_s(problem), Outlook(problem)
+    can_wait_s, outlook = _can_wait_s(problem), BatchOutlook(problem)
     survivor = _UNSURE_SURVIVOR if outlook.uncertain else _SURVIVOR
     deferred_worth = survivor * np.maximum(1 - price * _OVERHEAD * problem.formulas("ad").alone().demand.work_s, 0)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from simulator.policies.api.view import View
-from simulator.policies.live.batch import Batch
+from simulator.policies.live.batch import BatchForecast
 from simulator.policies.live.need import Need, has_limit
 from simulator.policies.live.prefill import Prompts
 from simulator.policies.live.prices import Prices
@@ -25,7 +25,13 @@ class Admission:
     """`usual_risk` is the members' risk of late, which a held request is expected to meet."""
 
     def __init__(
-        self, batch: Batch, prompts: Prompts, uploads: Uploads, prices: Prices, usual_risk: float, tuning: Tuning
+        self,
+        batch: BatchForecast,
+        prompts: Prompts,
+        uploads: Uploads,
+        prices: Prices,
+        usual_risk: float,
+        tuning: Tuning,
     ) -> None:
         self._batch, self._prompts, self._uploads = batch, prompts, uploads
         self._prices, self._usual_risk, self._tuning = prices, usual_risk, tuning

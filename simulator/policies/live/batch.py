@@ -16,7 +16,7 @@ _GAP_USED = 0.9  # the part of a limit on gaps that a pass may take; the rest is
 
 
 @dataclass(slots=True)
-class Load:
+class BatchLoad:
     """Means over the recent past."""
 
     prompt_tokens_per_s: float = 0.0
@@ -24,10 +24,10 @@ class Load:
     risk: float = 0.0  # the members'
 
 
-class Batch:
+class BatchForecast:
     """It is made at a review, and then told who joins and leaves. The others are taken to keep its pace."""
 
-    def __init__(self, members: list[Need], costs: Costs, load: Load, period_s: float, tuning: Tuning) -> None:
+    def __init__(self, members: list[Need], costs: Costs, load: BatchLoad, period_s: float, tuning: Tuning) -> None:
         """Later arrivals are expected to bring that `load`. `period_s` is the time from pass to pass of late."""
         self.members = {need.job.id: need for need in members}
         self._tuning, self.costs, self.open = tuning, costs, max(1 - load.prefill_share, _LEAST_OPEN)

@@ -6,7 +6,7 @@ from typing import ClassVar
 from pydantic import Field, PrivateAttr
 
 from simulator.policies.api.view import Decision, View
-from simulator.policies.live.scheduler import Scheduler
+from simulator.policies.live.scheduler import LiveScheduler
 from simulator.policies.live.tuning import Tuning
 from simulator.validation import Count, Section
 
@@ -16,13 +16,13 @@ class _Live(Section):
     uses_draft: ClassVar[bool] = True
     every_pass: ClassVar[bool] = True
     keeps_views: ClassVar[bool] = False
-    _scheduler: "Scheduler | None" = PrivateAttr(None)
+    _scheduler: "LiveScheduler | None" = PrivateAttr(None)
 
     def decide(self, view: View) -> Decision:
         # Reading it as an attribute takes pydantic's slow path, which would be 1% of a run.
-        scheduler: Scheduler | None = (self.__pydantic_private__ or {})["_scheduler"]
+        scheduler: LiveScheduler | None = (self.__pydantic_private__ or {})["_scheduler"]
         if scheduler is None:
-            scheduler = self._scheduler = Scheduler(view, self.depths(view), self.tuning)
+            scheduler = self._scheduler = LiveScheduler(view, self.depths(view), self.tuning)
         return scheduler.decide(view)
 
     @abstractmethod

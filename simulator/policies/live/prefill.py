@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from math import ceil, inf
 
-from simulator.policies.live.batch import Batch
+from simulator.policies.live.batch import BatchForecast
 from simulator.policies.live.need import Need
 from simulator.policies.live.prices import Prices
 from simulator.policies.live.tuning import Tuning
@@ -12,7 +12,7 @@ from simulator.policies.live.tuning import Tuning
 class Prompts:
     """The engine computes them in order. `queued_s` is how long that takes at the quickest."""
 
-    def __init__(self, batch: Batch) -> None:
+    def __init__(self, batch: BatchForecast) -> None:
         self._batch, self.queued_s = batch, 0.0
         self.queue: list[Need] = []
 

@@ -54,7 +54,7 @@ class Prices:
         return late_s and late_s * self.arrivals_per_s / len(self.patience_s)
 
 
-class Arrivals(NamedTuple):
+class RecentArrivals(NamedTuple):
     """An entry for each. The last three have a row for each depth."""
 
     allowed_s: Floats
@@ -72,7 +72,7 @@ class Arrivals(NamedTuple):
     kv_bytes: Floats
 
     @classmethod
-    def of(cls, needs: list[Need]) -> "Arrivals":
+    def of(cls, needs: list[Need]) -> "RecentArrivals":
         rows = [
             (need.allowed_s, need.steepness, need.gap_s, need.first_chance(need.prefill_s + airtime_s(job) + 1e-9),
              job.prefill_tokens, need.prefill_s, need.warming_s, job.draftable, job.cell, airtime_s(job), need.tokens,
@@ -109,7 +109,7 @@ class Pricer:
         self._unseen, tuning = 0, self._tuning
         # The rate of a few arrivals is uncertain, so it is taken at two standard deviations below what was seen.
         span_s = (self._recent[-1][0] - self._recent[0][0] + tuning.horizon_s) * (1 + 2 / len(self._recent) ** 0.5)
-        arrivals, airtime = _price_cells(Arrivals.of([need for _, need in self._recent]), span_s, tuning)
+        arrivals, airtime = _price_cells(RecentArrivals.of([need for _, need in self._recent]), span_s, tuning)
         counts = np.ceil(arrivals.prefill_tokens / np.array(passes.chunks)[:, None]).clip(1)
         chunks_s = counts * (np.interp(arrivals.prefill_tokens / counts, passes.chunks, passes.chunk_s) + mixed_s)
         arrivals = arrivals._replace(prefill_s=(arrivals.prefill_s + chunks_s.min(axis=0)).clip(0))
@@ -134,7 +134,7 @@ class Pricer:
         self.prices = replace(plan(self.draft_wanted), airtime=airtime, arrivals_per_s=rate, patience_s=patience_s)
 
 
-def _price_cells(arrivals: Arrivals, span_s: float, tuning: Tuning) -> tuple[Arrivals, dict[int, float]]:
+def _price_cells(arrivals: RecentArrivals, span_s: float, tuning: Tuning) -> tuple[RecentArrivals, dict[int, float]]:
     """With no worth for those that their cells have no time for, and each such cell's price."""
     prices, worth = {}, arrivals.worth.copy()
     for cell in set(arrivals.cell[arrivals.airtime_s > 0].tolist()) - {-1}:
@@ -147,7 +147,7 @@ def _price_cells(arrivals: Arrivals, span_s: float, tuning: Tuning) -> tuple[Arr
 
 
 def steady_plan(
-    arrivals: Arrivals, passes: Passes, depth: int, span_s: float, room_bytes: float, tuning: Tuning
+    arrivals: RecentArrivals, passes: Passes, depth: int, span_s: float, room_bytes: float, tuning: Tuning
 ) -> Prices:
     """For the arrivals of `span_s`, if all that can draft do so at that depth. Arrays are by T and request."""
     depths = depth * arrivals.draftable.astype(int)

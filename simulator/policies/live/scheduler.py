@@ -5,7 +5,7 @@ from math import exp, inf
 
 from simulator.policies.api.view import Decision, Job, View
 from simulator.policies.live.admission import Admission
-from simulator.policies.live.batch import Batch, Load
+from simulator.policies.live.batch import BatchForecast, BatchLoad
 from simulator.policies.live.costs import Costs
 from simulator.policies.live.devices import offer_device
 from simulator.policies.live.need import Need, has_limit
@@ -15,14 +15,14 @@ from simulator.policies.live.tuning import Tuning
 from simulator.policies.live.uploads import Uploads
 
 
-class Scheduler:
+class LiveScheduler:
     def __init__(self, view: View, depths: list[int], tuning: Tuning) -> None:
         self._depths = depths if view.machine.longest_tokens(True) > 0 else [0]
         self._device_depth = max(depths) if len(depths) > 1 else 0  # a policy held to one mode uses no device
         self._tuning, self._pricer = tuning, Pricer(self._depths, tuning)
         self._costs = Costs(view.machine, max(self._depths), view.max_batch_tokens)
-        self._load = Load()
-        self._batch = Batch([], self._costs, self._load, 0.0, tuning)
+        self._load = BatchLoad()
+        self._batch = BatchForecast([], self._costs, self._load, 0.0, tuning)
         self._decided_s, self._reviewed_s = view.now_s, -inf
         self._prefill_tokens: int | None = None
         self._on_devices: dict[int, int] = {}
@@ -93,7 +93,7 @@ class Scheduler:
         if view.machine is not self._costs.machine:
             self._costs = Costs(view.machine, max(self._depths), view.max_batch_tokens)
         self._reviewed_s, members = view.now_s, [self._need(job) for job in view.running]
-        self._batch = Batch(members, self._costs, self._load, self._batch.period_s(), self._tuning)
+        self._batch = BatchForecast(members, self._costs, self._load, self._batch.period_s(), self._tuning)
         if len(self._depths) > 1:
             self._batch.choose_depths(self._allowed, self._pricer.prices)
         depths = {need.job.id: need.depth for need in members if need.depth != need.job.depth}

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 
 import simulator
 from simulator.experiments.paper.snapshots import Snapshot
-from simulator.policies.balance.outlook import Outlook
+from simulator.policies.balance.outlook import BatchOutlook
 from simulator.policies.balance.plus import BalancePlus
 from simulator.scenario.machine import build_machine
 from tests.builders import scenario, toy_server, uniform
@@ -79,7 +79,7 @@ def test_the_outlook_agrees_with_a_count_over_many_draws():
     dues_s = [0.9] * 6 + [5] * 2
     users = [simulator.User(1, 50, 0.0, due_s, predicted_std=29, likely_tokens=lengths) for due_s in dues_s]
     asked = simulator.Problem(machine, users)
-    on_time, end_s = Outlook(asked).of(asked.formulas("ad"), np.ones((1, 8), bool), np.zeros(1), np.array([0.5]))
+    on_time, end_s = BatchOutlook(asked).of(asked.formulas("ad"), np.ones((1, 8), bool), np.zeros(1), np.array([0.5]))
 
     drawn = np.random.default_rng(0).integers(1, 101, (20_000, 8))
     ends = np.maximum(drawn[:, :6].clip(max=90).max(axis=1), drawn[:, 6:].max(axis=1))

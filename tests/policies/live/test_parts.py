@@ -9,7 +9,7 @@ import pytest
 from simulator import Job, View
 from simulator.clock import SECOND
 from simulator.policies.live.admission import Admission
-from simulator.policies.live.batch import Batch, Load
+from simulator.policies.live.batch import BatchForecast, BatchLoad
 from simulator.policies.live.costs import Costs
 from simulator.policies.live.need import Need
 from simulator.policies.live.prefill import Prompts
@@ -36,7 +36,7 @@ def need(prompt=100, left=100, deadline_s=inf, acceptance=0.7, depth=0, waiting=
 
 
 def batch(*members, costs=COSTS, **load):
-    return Batch(list(members), costs, Load(**load), 0.03, TUNING)
+    return BatchForecast(list(members), costs, BatchLoad(**load), 0.03, TUNING)
 
 
 def admit(members, waiting, prices=FREE, usual_risk=0.0, free_bytes=1e12, uploading=()):

@@ -6,7 +6,7 @@ import numpy as np
 
 from simulator.experiments.statistics import mean_intervals, share_intervals
 from simulator.experiments.studies.planning.demand import Group
-from simulator.experiments.studies.planning.search import Verdict
+from simulator.experiments.studies.planning.search import TrialVerdict
 from simulator.experiments.studies.record import Replication, metric
 from simulator.results.causes import CAUSES
 
@@ -52,7 +52,7 @@ class Evidence:
         fails = any(misses > 2 * spare + 3 * np.sqrt(spare) + 1 for misses, spare in counts)
         return fails or all(misses <= spare / 3 for misses, spare in counts)
 
-    def verdict(self, group: Group, behind: bool) -> Verdict:
+    def verdict(self, group: Group, behind: bool) -> TrialVerdict:
         """`behind` is whether the backlog is this group's."""
         names, broken = self._known(group.classes), set()
         for name in names:
@@ -65,7 +65,7 @@ class Evidence:
             if name.startswith("servers.") and name.endswith(".requests")
         }
         miss_share = max((1 - self.classes[name]["mean"] for name in names), default=0)
-        return Verdict(self.meets(names) and not behind, miss_share, frozenset(broken), requests)
+        return TrialVerdict(self.meets(names) and not behind, miss_share, frozenset(broken), requests)
 
     def _known(self, names: Iterable[str] | None) -> list[str]:
         return [name for name in (self.classes if names is None else names) if name in self.classes]

@@ -37,7 +37,7 @@ class Kind(NamedTuple):
         return f"{self.gpus} x {self.gpu}" if self.gpus > 1 else self.gpu
 
 
-class Tuning(NamedTuple):
+class EngineTuning(NamedTuple):
     """A limit that is None stays as the scenario has it."""
 
     draft: str | None = None  # `own`, `eagle`, `mtp` or `ngram`
@@ -72,7 +72,7 @@ class Post(NamedTuple):
         drafts = {"own": stated or model.draft, "eagle": next(eagle, None), "mtp": "mtp" if model.mtp_layers else None}
         return drafts.get(which, which)
 
-    def keys(self, kind: Kind, tuning: Tuning) -> Change:
+    def keys(self, kind: Kind, tuning: EngineTuning) -> Change:
         """Those of `server`."""
         settings, card = self.settings, find_gpu(kind.gpu)
         keys: Change = {"gpu": kind.gpu, "gpus": kind.gpus}
@@ -85,7 +85,7 @@ class Post(NamedTuple):
                 keys[key] = limit or default
         return keys
 
-    def with_keys(self, kind: Kind, tuning: Tuning) -> ServerSettings:
+    def with_keys(self, kind: Kind, tuning: EngineTuning) -> ServerSettings:
         return self.settings.model_copy(update=self.keys(kind, tuning))
 
 
@@ -95,12 +95,12 @@ class Stock(NamedTuple):
     post: Post
     kind: Kind
     replicas: int
-    tuning: Tuning
+    tuning: EngineTuning
 
     @property
     def slow_end(self) -> float:
         """The factor on its passes at the slow end of their range."""
-        return build_machine(self.post.with_keys(self.kind, Tuning())).pass_time_range[SLOWER]
+        return build_machine(self.post.with_keys(self.kind, EngineTuning())).pass_time_range[SLOWER]
 
 
 def card_name(gpu: str, option: str = "server.gpu") -> str:
@@ -122,7 +122,7 @@ def find_posts(scenario: Scenario) -> list[Post]:
     return posts
 
 
-class Prices:
+class CardPrices:
     """Of the cards on offer. With none known, a fleet costs its count of cards, and of equals the smaller win."""
 
     def __init__(self, posts: Sequence[Post], gpus: Iterable[str] | None, given: Mapping[str, float] | None) -> None:
@@ -156,7 +156,7 @@ class Prices:
         return price * kind.gpus
 
 
-def as_change(scenario: Scenario, policy: str | None, prices: Prices, fleet: Sequence[Stock]) -> Change:
+def as_change(scenario: Scenario, policy: str | None, prices: CardPrices, fleet: Sequence[Stock]) -> Change:
     """`policy` is the name of the built-in one that the scenario runs, if it runs one."""
     drafts = any(stock.tuning.draft for stock in fleet)
     change: Change = {f"server.{key}": None for key in _OF_ONE_KIND if vars(scenario.server)[key]}

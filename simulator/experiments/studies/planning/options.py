@@ -13,11 +13,11 @@ from simulator.experiments.studies.planning.market import (
     DRAFTING,
     ENGINE_S_OWN,
     TENSOR_PARALLEL,
+    CardPrices,
+    EngineTuning,
     Kind,
     Post,
-    Prices,
     Stock,
-    Tuning,
 )
 from simulator.hardware.catalogue import find_gpu
 from simulator.report.words import percent
@@ -32,7 +32,7 @@ _DEPTHS = 3, 1, 2, 5
 _WORTH_A_CHANGE = 1.1  # times the headroom
 
 
-class Outlook(NamedTuple):
+class OptionOutlook(NamedTuple):
     """A fleet's, by arithmetic."""
 
     headroom: float  # what it could carry, over the load
@@ -45,14 +45,14 @@ class Outlook(NamedTuple):
 class Options:
     group: Group
     posts: Sequence[Post]
-    prices: Prices
+    prices: CardPrices
     target: float
     policy: str | None  # None if it is the user's own
     own_acceptance: bool  # it was stated, and so holds only for the scenario's own draft
     pooled: bool  # the router spreads the load by what servers can take
     trusted: bool  # the pass times are ours, and the servers do the drafting
     shares: list[float] = field(default_factory=list)  # of the load, by post, once a run has shown them
-    _estimates: dict[tuple[str, Kind, Tuning], Estimate | str] = field(default_factory=dict)
+    _estimates: dict[tuple[str, Kind, EngineTuning], Estimate | str] = field(default_factory=dict)
 
     @cached_property
     def kinds(self) -> list[Kind]:
@@ -81,7 +81,7 @@ class Options:
     def cost(self, fleet: Fleet) -> float:
         return sum(self.prices.cost(post, kind) * replicas for post, kind, replicas in self._open(fleet))
 
-    def outlook(self, fleet: Fleet, tuning: Tuning | None = None) -> Outlook | None:
+    def outlook(self, fleet: Fleet, tuning: EngineTuning | None = None) -> OptionOutlook | None:
         """None if it cannot meet the target. With no `tuning`, each post has the one that suits it."""
         stocked, found = self._open(fleet), []
         for post, kind, _ in stocked:
@@ -100,35 +100,35 @@ class Options:
         balanced = min(own * sum(shares) / share for own, share in zip(carried, shares, strict=True))
         prefills_s, decodes_s = [each.prefill_s for each in found], [each.decode_s for each in found]
         times_s = (max(prefills_s), max(decodes_s)), (min(prefills_s), min(decodes_s))
-        return Outlook(sum(carried), sum(carried) if self.pooled else balanced, *times_s)
+        return OptionOutlook(sum(carried), sum(carried) if self.pooled else balanced, *times_s)
 
     def share(self, place: int) -> float:
         return max(self.shares[place], 1e-3) if self.shares and not self.pooled else 1.0
 
-    def tunings(self, fleet: Fleet) -> list[Tuning]:
+    def tunings(self, fleet: Fleet) -> list[EngineTuning]:
         """Those under which it could meet the target, with the likeliest first. A change must promise a clear gain."""
         outlooks = {tuning: each for tuning in self._tunings if (each := self.outlook(fleet, tuning))}
 
-        def promise(tuning: Tuning) -> float:
+        def promise(tuning: EngineTuning) -> float:
             changes = (tuning.draft != self.own_tuning.draft) + (tuning.max_sequences is not None)
             return outlooks[tuning].headroom / float(_WORTH_A_CHANGE ** (changes + tuning.depth / 5))
 
         return sorted(outlooks, key=promise, reverse=True)
 
-    def first_server(self, fleet: Fleet, tuning: Tuning) -> tuple[ServerSettings, Estimate]:
+    def first_server(self, fleet: Fleet, tuning: EngineTuning) -> tuple[ServerSettings, Estimate]:
         """The settings and the estimate at its first post, from which to choose the engine's limits."""
         post, kind, _ = self._open(fleet)[0]
         found = self._estimate(post, kind, tuning)
         assert isinstance(found, Estimate)
         return with_limits(post.with_keys(kind, tuning)), found
 
-    def stocks(self, fleet: Fleet, tuning: Tuning) -> Iterator[Stock]:
+    def stocks(self, fleet: Fleet, tuning: EngineTuning) -> Iterator[Stock]:
         for post, stock in zip(self.posts, fleet, strict=True):
             if stock:
                 yield Stock(post, *stock, tuning)
             else:  # it is checked like any other, so it needs a card that holds its model
                 kind = next((each for each in (post.own, *self.kinds) if self.best(post, each)), post.own)
-                yield Stock(post, kind, 0, Tuning())
+                yield Stock(post, kind, 0, EngineTuning())
 
     def _able(self, found: Estimate, name: str) -> bool:
         return not self.trusted or name not in found.too_slow
@@ -143,23 +143,27 @@ class Options:
         return list(dict.fromkeys(kinds + [post.own for post in self.posts if post.own.gpu in joinable]))
 
     @cached_property
-    def own_tuning(self) -> Tuning:
+    def own_tuning(self) -> EngineTuning:
         """The scenario's own."""
         drafts = self.policy in DRAFTING and self.policy == DRAFTING[self.policy][True]
-        return Tuning("own", self.posts[0].settings.draft_tokens) if drafts else Tuning()
+        return EngineTuning("own", self.posts[0].settings.draft_tokens) if drafts else EngineTuning()
 
     @cached_property
-    def _tunings(self) -> list[Tuning]:
+    def _tunings(self) -> list[EngineTuning]:
         drafts = ["own"] if self.own_acceptance or self.policy not in DRAFTING else ["own", "eagle", "mtp", "ngram"]
         if self.policy not in DRAFTING and any(str(post.settings.draft).lower() == "none" for post in self.posts):
             drafts = []
         known = (draft for draft in drafts if all(post.draft(draft) for post in self.posts))
-        tunings = [self.own_tuning, Tuning(), *(Tuning(draft, depth) for draft in known for depth in _DEPTHS)]
+        tunings = [
+            self.own_tuning,
+            EngineTuning(),
+            *(EngineTuning(draft, depth) for draft in known for depth in _DEPTHS),
+        ]
         if any(post.settings.stated(key) for post in self.posts for key in ("max_batch_tokens", "max_sequences")):
             tunings += [each._replace(max_batch_tokens=ENGINE_S_OWN, max_sequences=ENGINE_S_OWN) for each in tunings]
         return list(dict.fromkeys(tunings))
 
-    def _estimate(self, post: Post, kind: Kind, tuning: Tuning) -> Estimate | str:
+    def _estimate(self, post: Post, kind: Kind, tuning: EngineTuning) -> Estimate | str:
         """Or why there can be no such server."""
         if (key := (post.name, kind, tuning)) not in self._estimates:
             settings = post.with_keys(kind, tuning)

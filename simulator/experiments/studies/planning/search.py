@@ -6,8 +6,8 @@ from itertools import combinations, product
 from math import ceil, inf
 from typing import NamedTuple
 
-from simulator.experiments.studies.planning.market import Kind, Tuning
-from simulator.experiments.studies.planning.options import Fleet, Options, Outlook
+from simulator.experiments.studies.planning.market import EngineTuning, Kind
+from simulator.experiments.studies.planning.options import Fleet, OptionOutlook, Options
 from simulator.policies.registry import STATIC
 from simulator.scenario.server import ServerSettings
 
@@ -18,19 +18,19 @@ _MOST_PAIRED = 4  # posts, of which two may change at once
 _MOST_TUNINGS = 4  # tried on one fleet
 
 
-class Choice(NamedTuple):
+class PoolChoice(NamedTuple):
     fleet: Fleet
-    tuning: Tuning
+    tuning: EngineTuning
 
 
-class Verdict(NamedTuple):
+class TrialVerdict(NamedTuple):
     met: bool
     miss_share: float  # in the worst class
     broken: frozenset[str]  # the limits that some class's slowest requests broke: ttft_s, tpot_s or itl_s
     requests: dict[str, float]  # by server
 
 
-Asking = Generator[Choice, Verdict, None]
+Asking = Generator[PoolChoice, TrialVerdict, None]
 
 
 class FleetSearch:
@@ -38,9 +38,9 @@ class FleetSearch:
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.verdicts: dict[Choice, Verdict] = {}
-        self.best: Choice | None = None
-        self._failed: dict[Fleet, Outlook] = {}
+        self.verdicts: dict[PoolChoice, TrialVerdict] = {}
+        self.best: PoolChoice | None = None
+        self._failed: dict[Fleet, OptionOutlook] = {}
         self._outlook = cache(options.outlook)
 
     def with_slower_cards(self) -> "FleetSearch":
@@ -50,7 +50,7 @@ class FleetSearch:
         search.verdicts = {choice: verdict for choice, verdict in self.verdicts.items() if not verdict.met}
         return search
 
-    def ask(self, first: Choice | None = None) -> Asking:
+    def ask(self, first: PoolChoice | None = None) -> Asking:
         met = [choice for choice, verdict in self.verdicts.items() if verdict.met]
         self.best = min(met, key=lambda choice: self.options.cost(choice.fleet), default=None)
         kinds = self._able_kinds()
@@ -66,7 +66,7 @@ class FleetSearch:
             failures = 0 if self.best.fleet == fleet else failures + 1
         yield from self._simplify()
 
-    def rivals(self) -> list[Choice]:
+    def rivals(self) -> list[PoolChoice]:
         """Dearer fleets that might do, one for each card that the best does not have, with the cheapest first."""
         assert self.best
         taken, rivals = {stock[0].gpu for stock in self.best.fleet if stock}, []
@@ -75,7 +75,7 @@ class FleetSearch:
             hopeful = (fleet for fleet in fleets if self.options.cost(fleet) >= self._bound and self._hopeful(fleet))
             if kind.gpu not in taken and (fleet := next(hopeful, None)) and (tunings := self.options.tunings(fleet)):
                 taken.add(kind.gpu)
-                rivals.append(Choice(fleet, self._keeping_gaps(fleet, tunings[0])))
+                rivals.append(PoolChoice(fleet, self._keeping_gaps(fleet, tunings[0])))
         return sorted(rivals, key=lambda choice: self.options.cost(choice.fleet))
 
     # Fleets of one kind.
@@ -170,13 +170,13 @@ class FleetSearch:
 
     # One fleet.
 
-    def _tune(self, fleet: Fleet, first: Tuning | None = None) -> Asking:
+    def _tune(self, fleet: Fleet, first: EngineTuning | None = None) -> Asking:
         """Tries its likeliest settings. If they miss by little, it tries others, from the best so far."""
-        options, tried = self.options, dict[Tuning, Verdict]()
+        options, tried = self.options, dict[EngineTuning, TrialVerdict]()
         ranked = options.tunings(fleet)
         coming = [first] if first else [self._keeping_gaps(fleet, tuning) for tuning in ranked[:1]]
         while coming and len(tried) < _MOST_TUNINGS:
-            if (choice := Choice(fleet, coming[0])) not in self.verdicts:
+            if (choice := PoolChoice(fleet, coming[0])) not in self.verdicts:
                 self.verdicts[choice] = yield choice
             verdict = tried[choice.tuning] = self.verdicts[choice]
             if all(fleet) and not options.shares:
@@ -187,9 +187,11 @@ class FleetSearch:
                 return
             leading = min(tried, key=lambda tuning: tried[tuning].miss_share)
             coming = [each for each in self._others(fleet, leading, tried[leading], ranked) if each not in tried]
-        self._failed[fleet] = self._outlook(fleet) or Outlook(0, 0, (inf, inf), (inf, inf))
+        self._failed[fleet] = self._outlook(fleet) or OptionOutlook(0, 0, (inf, inf), (inf, inf))
 
-    def _others(self, fleet: Fleet, tuning: Tuning, verdict: Verdict, ranked: list[Tuning]) -> Iterator[Tuning]:
+    def _others(
+        self, fleet: Fleet, tuning: EngineTuning, verdict: TrialVerdict, ranked: list[EngineTuning]
+    ) -> Iterator[EngineTuning]:
         options, spare = self.options, 1 - self.options.target
         close = verdict.miss_share < max(4 * spare, spare + 0.1)
         own = options.outlook(fleet, tuning)
@@ -215,20 +217,20 @@ class FleetSearch:
         if verdict.broken == {"ttft_s"} and tokens < min(options.group.requests.input_tokens.mean(), 8192):
             yield tuning._replace(max_batch_tokens=tokens * 4)
         if tuning.draft:
-            yield from (self._keeping_gaps(fleet, each) for each in outlooks if each == Tuning())
+            yield from (self._keeping_gaps(fleet, each) for each in outlooks if each == EngineTuning())
 
     def _simplify(self) -> Asking:
         """Goes back to the scenario's own settings, if the best fleet has no need of others."""
         if not self.best or (own := self.options.own_tuning) not in self.options.tunings(fleet := self.best.fleet):
             return
-        for plain in dict.fromkeys([Choice(fleet, own), Choice(fleet, self._keeping_gaps(fleet, own))]):
+        for plain in dict.fromkeys([PoolChoice(fleet, own), PoolChoice(fleet, self._keeping_gaps(fleet, own))]):
             if plain not in self.verdicts:
                 self.verdicts[plain] = yield plain
             if self.verdicts[plain].met:
                 self.best = plain
                 return
 
-    def _keeping_gaps(self, fleet: Fleet, tuning: Tuning) -> Tuning:
+    def _keeping_gaps(self, fleet: Fleet, tuning: EngineTuning) -> EngineTuning:
         limits, found = self.options.first_server(fleet, tuning)
         if self.options.policy in STATIC or (found.gap_tokens or inf) >= limits.max_batch_tokens:
             return tuning
@@ -266,7 +268,7 @@ class FleetSearch:
         return sum(outlook.fastest_s) if (outlook := self._outlook(self._spread(kind, self._most))) else inf
 
 
-def _with_budget(tuning: Tuning, limits: ServerSettings, tokens: int) -> Tuning:
+def _with_budget(tuning: EngineTuning, limits: ServerSettings, tokens: int) -> EngineTuning:
     """vLLM refuses more sequences than tokens a pass."""
     sequences = tokens if tokens < limits.max_sequences else tuning.max_sequences
     return tuning._replace(max_batch_tokens=tokens, max_sequences=sequences)

@@ -13,9 +13,9 @@ from simulator.experiments.studies.grid import Case
 from simulator.experiments.studies.loads import Loads
 from simulator.experiments.studies.planning.demand import find_groups
 from simulator.experiments.studies.planning.judging import Evidence
-from simulator.experiments.studies.planning.market import Change, Prices, Stock, Tuning, as_change, find_posts
+from simulator.experiments.studies.planning.market import CardPrices, Change, EngineTuning, Stock, as_change, find_posts
 from simulator.experiments.studies.planning.options import Fleet, Options
-from simulator.experiments.studies.planning.search import Asking, Choice, FleetSearch, Verdict
+from simulator.experiments.studies.planning.search import Asking, FleetSearch, PoolChoice, TrialVerdict
 from simulator.experiments.studies.record import failed_runs
 from simulator.experiments.studies.search import LoadRuns
 from simulator.experiments.studies.trials import CHOOSING_SEEDS, Trials
@@ -29,7 +29,7 @@ _LONG_SEEDS = _MOST_RIVALS = 2
 class Attempt:
     """A whole fleet, and what its runs showed."""
 
-    choices: tuple[Choice, ...]
+    choices: tuple[PoolChoice, ...]
     stocks: list[Stock]
     change: Change
     evidence: Evidence
@@ -48,7 +48,9 @@ class Attempt:
 class Sizing:
     """`given` is the change that all its fleets have in common."""
 
-    def __init__(self, trials: Trials, given: Change, loads: Loads, prices: Prices, target: float, seeds: int) -> None:
+    def __init__(
+        self, trials: Trials, given: Change, loads: Loads, prices: CardPrices, target: float, seeds: int
+    ) -> None:
         self._trials, self.given, self._loads, self.prices, self._target = trials, given, loads, prices, target
         scenario, plugins, self._seeds = loads.scenario, trials.grid.plugins, seeds
         self._posts, self._fresh = find_posts(scenario), count(scenario.seed + CHOOSING_SEEDS)
@@ -64,7 +66,7 @@ class Sizing:
             self.searches.append(
                 FleetSearch(Options(group, posts, prices, target, trials.policy, own, pooled, trusted))
             )
-        self.attempts: dict[tuple[Choice, ...], Attempt] = {}
+        self.attempts: dict[tuple[PoolChoice, ...], Attempt] = {}
         self.unserved: set[str] = set()  # the models for which no fleet was found
 
     def cost(self, attempt: Attempt) -> float:
@@ -134,13 +136,13 @@ class Sizing:
         return borne
 
     def _search(
-        self, searches: Sequence[FleetSearch], firsts: Sequence[Choice | None], slow: bool
-    ) -> tuple[Choice, ...] | None:
+        self, searches: Sequence[FleetSearch], firsts: Sequence[PoolChoice | None], slow: bool
+    ) -> tuple[PoolChoice, ...] | None:
         """Groups share no server, so one run tries a fleet for each."""
         askings: dict[FleetSearch, Asking] = {
             each: each.ask(first) for each, first in zip(searches, firsts, strict=True)
         }
-        asked: dict[FleetSearch, Choice] = {}
+        asked: dict[FleetSearch, PoolChoice] = {}
         verdicts: dict[FleetSearch, Any] = dict.fromkeys(searches)
         while True:
             asked.clear()
@@ -157,14 +159,14 @@ class Sizing:
             self.attempts |= {} if slow else {choices: attempt}
             verdicts = {search: self._verdict(attempt, search) for search in asked}
 
-    def _verdict(self, attempt: Attempt, search: FleetSearch) -> Verdict:
+    def _verdict(self, attempt: Attempt, search: FleetSearch) -> TrialVerdict:
         """A backlog is put down to the group with the least headroom."""
         options = [each.options for each in self.searches]
         outlooks = [own.outlook(*choice) for own, choice in zip(options, attempt.choices, strict=True)]
         tightest = min(range(len(options)), key=lambda at: outlook.headroom if (outlook := outlooks[at]) else 0)
         return attempt.evidence.verdict(search.options.group, attempt.behind and options[tightest] is search.options)
 
-    def _screen(self, choices: tuple[Choice, ...], asking: Sequence[FleetSearch], slow: bool) -> Attempt:
+    def _screen(self, choices: tuple[PoolChoice, ...], asking: Sequence[FleetSearch], slow: bool) -> Attempt:
         stocks = list(self._stocks(choices))
         change = self._change(stocks)
         slowed = [stock for stock in stocks if slow and stock.replicas]
@@ -179,7 +181,7 @@ class Sizing:
         evidence = self._run(case, seeds[:1])
         return evidence if all(map(evidence.is_clear, groups)) else self._run(case, seeds)
 
-    def _confirm(self, choices: tuple[Choice, ...]) -> Attempt:
+    def _confirm(self, choices: tuple[PoolChoice, ...]) -> Attempt:
         stocks = list(self._stocks(choices))
         case = self._trials.case(change := self._change(stocks), "confirming")
         evidence = self._run(case, seeds := self._fresh_seeds(self._seeds))
@@ -207,11 +209,11 @@ class Sizing:
             raise InputError("a run has no request to judge. Lengthen the scenario, or shorten analysis.warmup_s.")
         return evidence
 
-    def _stocks(self, choices: Sequence[Choice]) -> Iterator[Stock]:
+    def _stocks(self, choices: Sequence[PoolChoice]) -> Iterator[Stock]:
         """For every post, in the scenario's order. One whose model nobody asks for has no replica."""
         stocks = (search.options.stocks(*choice) for search, choice in zip(self.searches, choices, strict=True))
         by_name = {stock.post.name: stock for group in stocks for stock in group}
-        return (by_name.get(post.name, Stock(post, post.own, 0, Tuning())) for post in self._posts)
+        return (by_name.get(post.name, Stock(post, post.own, 0, EngineTuning())) for post in self._posts)
 
     def _change(self, stocks: Sequence[Stock]) -> Change:
         return self.given | as_change(self._loads.scenario, self._trials.policy, self.prices, stocks)
