@@ -42,7 +42,7 @@ def _whole(value: Any) -> Any:
 
 
 Whole = Annotated[int, BeforeValidator(_whole)]  # so that 24e9 will do for a count of bytes
-Count = Annotated[Whole, Field(ge=1)]
+Count = Annotated[Whole, Field(ge=1)]  # give its default in a Field, or pydantic 2.7 lends that to every later Count
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]

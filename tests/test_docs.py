@@ -102,7 +102,10 @@ def test_the_code_names_only_pages_that_exist():
 
 
 def test_the_generated_reference_is_current():
-    stale = [name(page) for page, text in generate.pages().items() if page.read_text(encoding="utf-8") != text]
+    pages = generate.pages()
+    if "| `REQUEST_ID` | |" in pages[commands := generate.FOLDER / "commands.md"]:
+        del pages[commands]  # an old Typer with a new Click forgets the help of arguments
+    stale = [name(page) for page, text in pages.items() if page.read_text(encoding="utf-8") != text]
     assert not stale, f"{stale} no longer match the code. Run `make reference`."
 
 

@@ -84,9 +84,9 @@ class ServerSettings(FollowingSection):
     sharing: Sharing = "partitioned"
     """How two static batches share a card: `partitioned` as measured, `ideal` as in the paper, or `time-slice`."""
 
-    max_batch_tokens: Count = 2048
+    max_batch_tokens: Count = Field(2048)
     """The token budget of a continuous pass. By default the engine's."""
-    max_sequences: Count = 256
+    max_sequences: Count = Field(256)
     """The most requests in a continuous batch. By default the engine's."""
     admission: Literal["after-upload", "before-upload"] = "after-upload"
     """With `before-upload` a request announces itself, and uploads once a continuous policy has admitted it."""
