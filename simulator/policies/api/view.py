@@ -33,6 +33,7 @@ class Job(Sender):
     streamed_s: float = 0.0  # since its first token was made
     cell: int = -1  # its shared cell, if it has one
     upload_delay_s: float = 0.0  # from its admission until its prompt is here, but for the bytes' time on the air
+    evicted_tokens: int = 0  # of its prompt as it came, that the cache would still have had with the draft's memory
 
     @property
     def remaining_tokens(self) -> int:

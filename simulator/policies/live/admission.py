@@ -69,15 +69,15 @@ class Admission:
         batch, queued_s = self._batch, self._prompts.queued_s
         need.stall_s, own_s = self._prompts.quickest(need)
         own_s += batch.pass_s * bool(batch.members)  # the next pass is planned already
-        need.allow()
         here_s, cell_harm = self._uploads.effect(need)
         alone_s = need.job.upload_delay_s + airtime_s(need.job)
         chances, period_s = [], batch.period_s(need)
-        for start_s in (here_s, max(here_s, self._tuning.horizon_s + alone_s)):
-            need.allow(first_s := max(start_s, queued_s) + own_s)
+        soonest_s = max(here_s, queued_s)
+        for start_s in sorted({soonest_s, max(soonest_s, self._tuning.horizon_s + alone_s)}):
+            need.allow(first_s := start_s + own_s)
             chances.append(need.first_chance(first_s) * need.chance(period_s))
         taken_s = need.stall_s + need.tokens * need.rounds[need.depth] * batch.work_s(need)
-        return _Offer(need, own_s, taken_s, chances[0], chances[1], cell_harm)
+        return _Offer(need, own_s, taken_s, chances[0], chances[-1], cell_harm)
 
     def _urgency(self, offer: _Offer) -> float:
         """What it loses by waiting, for each second that it takes. With room to spare, the patient keep their order."""
@@ -93,7 +93,7 @@ class Admission:
         need, prices, tuning = offer.need, self._prices, self._tuning
         gpu = prices.of(need, offer.taken_s) * prices.fill(len(self._batch.members))
         cell = prices.airtime.get(need.job.cell, 0.0) * airtime_s(need.job)
-        return tuning.price * max(gpu, cell and cell * min(self._uploads.queued_s(need.job) / tuning.horizon_s, 1))
+        return max(gpu, cell and cell * min(self._uploads.queued_s(need.job) / tuning.horizon_s, 1))
 
     def _pays_now(self, offer: _Offer, price: float) -> bool:
         """Whether joining now is worth as much as joining later, and as never joining."""
@@ -101,8 +101,12 @@ class Admission:
         if price > offer.now + tuning.tolerance:
             return False
         blocked = prices.blocked(queued_s + offer.prompt_s) - prices.blocked(queued_s)
-        harm = offer.cell_harm + blocked + self._batch.harm(tuning.caution * offer.taken_s, offer.need)
         usual = max(tuning.caution * self._usual_risk * offer.taken_s, price) + prices.blocked(offer.prompt_s)
-        if offer.now < tuning.tolerance:  # it would seem to be hopeless, and may only use room that is to spare
-            return max(harm, usual) <= tuning.tolerance
-        return harm - tuning.tolerance <= min(offer.now, usual + (offer.now - offer.later) / tuning.relief)
+        if offer.now >= tuning.tolerance:
+            lost_to_burst = (offer.now - offer.later) * tuning.burst_s / tuning.horizon_s  # were it to wait that out
+            bearable = tuning.tolerance + min(offer.now, usual + lost_to_burst)
+        elif usual <= tuning.tolerance:  # it would seem to be hopeless, and may only use room that is to spare
+            bearable = tuning.tolerance
+        else:
+            return False
+        return offer.cell_harm + blocked + self._batch.harm(tuning.caution * offer.taken_s, offer.need) <= bearable

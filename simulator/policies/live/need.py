@@ -19,8 +19,8 @@ class Need:
     """Lists are by depth. `allow` must be called before `chance`."""
 
     __slots__ = (
-        "acceptance", "allowed_s", "away_s", "depth", "end_bytes", "gap_s", "job", "now_bytes", "prefill_s", "rounds",
-        "spread", "stall_s", "steepness", "tokens", "warming_s", "work_s",
+        "_factor", "_limits", "_median", "acceptance", "allowed_s", "away_s", "depth", "end_bytes", "gap_s", "job",
+        "now_bytes", "prefill_s", "rounds", "spread", "stall_s", "steepness", "tokens", "warming_s", "work_s",
     )  # fmt: skip
 
     def __init__(self, job: Job, costs: Costs, spread: float) -> None:
@@ -41,34 +41,25 @@ class Need:
         self.gap_s = max(job.itl_limit_s - job.lag_s, _LEAST_GAP * job.itl_limit_s)  # the longest pass that it can bear
         self.stall_s = 0.0  # what its prompt adds to the passes, once it has been weighed for admission
         self.away_s = 0.0  # for each token, on a device that drafts
+        deviation = sqrt(log1p((job.predicted_std / tokens) ** 2))  # its length is taken to be lognormal
+        self._median, self._factor = tokens * exp(-deviation * deviation / 2), exp(_TAIL * deviation)
+        self._limits = _limits(job)
 
     def allow(self, start_s: float = 0.0) -> None:
         """Works out the time that its limits allow for decoding, if that starts so long from now.
 
-        Its length is taken to be lognormal. The more that its allowed pace depends on it, the less sure is the outcome.
+        The more that its allowed pace depends on its length, the less sure is the outcome.
         """
-        job, tokens = self.job, self.tokens
-        made = job.generated_tokens
-        # Each limit allows some seconds, and more for each token to come.
-        deadline_s = job.deadline_s - job.deadline_per_token_s * max(job.predicted_tokens - made, 0)
-        limits = []
-        if deadline_s < inf:
-            limits.append((deadline_s - job.lag_s - start_s, job.deadline_per_token_s))
-        if job.timeout_s < inf:
-            limits.append((job.timeout_s - job.waited_s - job.lag_s - start_s, 0.0))
-        if (tpot_s := job.tpot_limit_s) < inf:  # which counts from its first token
-            limits.append((tpot_s * (made - 1) - job.streamed_s - start_s if made else 0.0, tpot_s))
-        deviation = sqrt(log1p((job.predicted_std / tokens) ** 2))
-        median, factor = tokens * exp(-deviation * deviation / 2), exp(_TAIL * deviation)
-        pace_s = worst_s = inf
-        for base_s, token_s in limits:
-            pace_s = min(pace_s, token_s + base_s / median)
-            worst_s = min(worst_s, token_s + base_s / (median * factor if base_s > 0 else max(median / factor, 1)))
-        # Its first token was late, or its downlink could not carry the reply in time.
-        if job.waited_s - job.streamed_s > job.ttft_limit_s if made else job.download_s > job.deadline_s:
-            pace_s = 0.0
+        median, pace_s, worst_s = self._median, inf, inf
+        for base_s, token_s, shrinks in self._limits:
+            base_s -= start_s * shrinks
+            if (own_s := token_s + base_s / median) < pace_s:
+                pace_s = own_s
+            tokens = median * self._factor if base_s > 0 else max(median / self._factor, 1)
+            if (own_s := token_s + base_s / tokens) < worst_s:
+                worst_s = own_s
         of_length = log(pace_s / max(worst_s, pace_s / _SURE)) / _TAIL if 0 < pace_s < inf else 0.0
-        self.allowed_s = (pace_s - self.away_s) * tokens
+        self.allowed_s = (pace_s - self.away_s) * self.tokens
         self.steepness = LOGISTIC / hypot(self.spread, of_length)
 
     def chance(self, period_s: float, delay_s: float = 0.0) -> float:
@@ -88,6 +79,22 @@ class Need:
     def prompt_s(self) -> float:
         """The work on its prompt, in each model that its depth uses."""
         return self.prefill_s + self.warming_s if self.depth else self.prefill_s
+
+
+def _limits(job: Job) -> list[tuple[float, float, bool]]:
+    """Each allows some seconds, and more for each token to come. The last says if a later start uses them up."""
+    made, limits = job.generated_tokens, []
+    # Its first token was late, or its downlink could not carry the reply in time.
+    if job.waited_s - job.streamed_s > job.ttft_limit_s if made else job.download_s > job.deadline_s:
+        return [(0.0, 0.0, False)]
+    if job.deadline_s < inf:
+        deadline_s = job.deadline_s - job.deadline_per_token_s * max(job.predicted_tokens - made, 0)
+        limits.append((deadline_s - job.lag_s, job.deadline_per_token_s, True))
+    if job.timeout_s < inf:
+        limits.append((job.timeout_s - job.waited_s - job.lag_s, 0.0, True))
+    if (tpot_s := job.tpot_limit_s) < inf:  # which counts from its first token
+        limits.append((tpot_s * (made - 1) - job.streamed_s if made else 0.0, tpot_s, made > 0))
+    return limits
 
 
 def within(needed_s: float, allowed_s: float, steepness: float) -> float:

@@ -34,7 +34,7 @@ class Prompts:
         most = min(map(self._most_tokens, self.queue))
         # The chunks must keep up with the prompt tokens that arrive, and work off those that wait.
         least = ceil(
-            period_s * (arriving_per_s + sum([need.job.prefill_tokens for need in self.queue]) / tuning.drain_s)
+            period_s * (arriving_per_s + sum([need.job.prefill_tokens for need in self.queue]) / tuning.burst_s)
         )
         for chunk in [most, *[chunk for chunk in (*reversed(batch.passes.chunks), least) if least <= chunk < most]]:
             tokens, work_s, loss = 0, 0.0, 0.0

@@ -83,6 +83,14 @@ class RecentArrivals(NamedTuple):
         rounds, work_s, now_bytes, end_bytes = np.split(table[11:], 4)
         return cls._make([*table[:10], rounds * table[10], work_s, (now_bytes + end_bytes) / 2])
 
+    def with_prompts(self, scale: float, passes: Passes, mixed_s: float) -> "RecentArrivals":
+        """With that many times the tokens to compute. `prefill_s` is then all that they add, in the best chunks."""
+        tokens = scale * self.prefill_tokens
+        counts = np.ceil(tokens / np.array(passes.chunks)[:, None]).clip(1)
+        chunks_s = counts * (np.interp(tokens / counts, passes.chunks, passes.chunk_s) + mixed_s)
+        prefill_s = (scale * self.prefill_s + chunks_s.min(axis=0)).clip(0)
+        return self._replace(prefill_tokens=tokens, prefill_s=prefill_s, warming_s=scale * self.warming_s)
+
 
 class Pricer:
     """Keeps the prices, and whether the draft is worth its memory."""
@@ -92,6 +100,7 @@ class Pricer:
         self._depths, self._tuning = depths, tuning
         self._recent: deque[tuple[float, Need]] = deque(maxlen=_RECENT)
         self._seen = self._unseen = 0
+        self._crowding = 1.0  # the prompt tokens to compute with the draft loaded, over those without it
 
     def note(self, now_s: float, need: Need) -> bool:
         """Takes in an arrival that has some limit. Returns whether the prices are due for an update."""
@@ -110,15 +119,17 @@ class Pricer:
         # The rate of a few arrivals is uncertain, so it is taken at two standard deviations below what was seen.
         span_s = (self._recent[-1][0] - self._recent[0][0] + tuning.horizon_s) * (1 + 2 / len(self._recent) ** 0.5)
         arrivals, airtime = _price_cells(RecentArrivals.of([need for _, need in self._recent]), span_s, tuning)
-        counts = np.ceil(arrivals.prefill_tokens / np.array(passes.chunks)[:, None]).clip(1)
-        chunks_s = counts * (np.interp(arrivals.prefill_tokens / counts, passes.chunks, passes.chunk_s) + mixed_s)
-        arrivals = arrivals._replace(prefill_s=(arrivals.prefill_s + chunks_s.min(axis=0)).clip(0))
+        if self.draft_wanted:
+            evicted = sum([need.job.evicted_tokens for _, need in self._recent])
+            self._crowding = (tokens := arrivals.prefill_tokens.sum() + 1) / max(tokens - evicted, 1)
+        scales = (1 / self._crowding, 1) if self.draft_wanted else (1, self._crowding)
+        prompted = [arrivals.with_prompts(scale, passes, mixed_s) for scale in scales]  # with the draft out, and in
 
         def plan(loaded: bool, load: float = 1) -> Prices:
             """Goes deeper for as long as that serves more."""
-            best = Prices(served=-1)
+            best, room_bytes = Prices(served=-1), machine.kv_room_bytes(loaded)
             for depth in self._depths if loaded else [0]:
-                found = steady_plan(arrivals, passes, depth, span_s / load, machine.kv_room_bytes(loaded), tuning)
+                found = steady_plan(prompted[loaded], passes, depth, span_s / load, room_bytes, tuning)
                 if found.served <= best.served and depth > 1:
                     break
                 best = max(best, found, key=lambda each: each.served)
@@ -141,7 +152,7 @@ def _price_cells(arrivals: RecentArrivals, span_s: float, tuning: Tuning) -> tup
         order = np.flatnonzero(arrivals.cell == cell)
         order = order[arrivals.airtime_s[order].argsort()]
         left_out = order[arrivals.airtime_s[order].cumsum() > span_s]
-        if len(left_out) > tuning.least_excess * len(order):
+        if len(left_out) > tuning.tolerance * len(order):
             prices[int(cell)], worth[left_out] = 1 / arrivals.airtime_s.item(left_out[0]), 0
     return arrivals._replace(worth=worth), prices
 
@@ -165,7 +176,7 @@ def steady_plan(
     served = (chance[order] * fits).mean(axis=1)
     best = int(served.argmax())
     taken, left_out = np.split(order[1][best], [fits[best].sum()])
-    short = chance[best, left_out].sum() > tuning.least_excess * len(depths)
+    short = chance[best, left_out].sum() > tuning.tolerance * len(depths)
     margin = float(value[best, left_out[0]]) / span_s if short else 0.0
     members = max(float(stay[best, taken].sum()), 1)
     return Prices(

@@ -72,13 +72,13 @@ class LiveScheduler:
                     chosen.remove(need)
                     batch.withdraw(need)
         for need in chosen:
-            self._load.prompt_tokens_per_s += need.job.prefill_tokens / tuning.memory_s
-            self._load.prefill_share += stretch * need.prompt_s / tuning.memory_s
+            self._load.prompt_tokens_per_s += need.job.prefill_tokens / tuning.burst_s
+            self._load.prefill_share += stretch * need.prompt_s / tuning.burst_s
         return chosen
 
     def _pass_time(self, view: View) -> None:
         elapsed_s, self._decided_s = view.now_s - self._decided_s, view.now_s
-        kept = exp(-elapsed_s / self._tuning.memory_s)
+        kept = exp(-elapsed_s / self._tuning.burst_s)
         self._load.prompt_tokens_per_s *= kept
         self._load.prefill_share *= kept
         self._load.risk = kept * self._load.risk + (1 - kept) * self._batch.risk

@@ -37,6 +37,7 @@ class Uploads:
         """When a newcomer's prompt would be at the server, and the misses that it would cause in its cell."""
         if not new.job.upload_bytes or not (others := self._cells.get(new.job.cell)):
             return new.job.upload_delay_s + airtime_s(new.job), 0.0
+        new.allow()
         before_s, after_s = self._ends_s(others), self._ends_s([*others, new])
         return after_s[new], sum([self._chance(need, before_s) - self._chance(need, after_s) for need in others])
 

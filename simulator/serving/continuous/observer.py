@@ -100,7 +100,7 @@ class Observer:
         return job
 
     def _refresh(self, sequence: Sequence, known: _Known | None, generated: int, now: int) -> _Known:
-        request, known = sequence.request, known or _Known(_lasting_fields(sequence))
+        request, known = sequence.request, known or _Known(self._lasting_fields(sequence))
         if sequence.state == GONE:
             return known
         self._known[sequence], known.forecast_until = known, inf
@@ -120,14 +120,14 @@ class Observer:
                 known.link_until = now  # its upload moves on between any two views
         return known
 
-
-def _lasting_fields(sequence: Sequence) -> dict[str, Any]:
-    request = sequence.request
-    return sequence.client.sender() | {
-        "id": request.id,
-        "input_tokens": request.input_tokens,
-        "acceptance": request.predicted_acceptance,
-        "deadline_per_token_s": request.deadline_per_token / SECOND,
-        "lag_s": 0.0,
-        "download_s": 0.0,
-    }
+    def _lasting_fields(self, sequence: Sequence) -> dict[str, Any]:
+        request, prefixes = sequence.request, self._scheduler.kv.prefixes
+        return sequence.client.sender() | {
+            "id": request.id,
+            "input_tokens": request.input_tokens,
+            "acceptance": request.predicted_acceptance,
+            "deadline_per_token_s": request.deadline_per_token / SECOND,
+            "lag_s": 0.0,
+            "download_s": 0.0,
+            "evicted_tokens": prefixes.lately_evicted(request) if prefixes else 0,
+        }

@@ -43,6 +43,9 @@ class PrefixCache:
         self._held: tuple[dict[Sequence, list[_Segment]], ...] = ({}, {})
         self._idle: OrderedDict[_Segment, None] = OrderedDict()  # with tokens out of use, least recently used first
         self.idle_bytes = 0.0
+        # The target's tokens that were evicted last, by key, as many as would fit in the place of the draft's weights.
+        self._evicted: OrderedDict[Hashable, int] = OrderedDict()
+        self._unremembered_bytes = machine.weight_bytes(True) - machine.weight_bytes(False)
 
     def find(self, request: Request, draft: bool, prompt_tokens: int) -> Hit:
         """A prompt's last token is always computed, because it yields the first of the output."""
@@ -55,6 +58,16 @@ class PrefixCache:
             if segment.cached < length:
                 break
         return Hit(tokens, in_use * self._shared_bytes[draft])
+
+    def lately_evicted(self, request: Request) -> int:
+        """How many more tokens `find` would give, had the cache also had the memory of the draft's weights."""
+        tokens = 0
+        for key, length in self._spans(request, request.input_tokens - 1) if self._evicted else ():
+            missing = max(length - segment.cached, 0) if (segment := self._segments[False].get(key)) else length
+            tokens += min(missing, evicted := self._evicted.get(key, 0))
+            if evicted < missing:
+                break
+        return tokens
 
     def use(self, sequence: Sequence, draft: bool, tokens: int) -> float:
         """The sequence now uses its first `tokens`, which are more than before or 0. Returns the bytes newly saved."""
@@ -75,7 +88,10 @@ class PrefixCache:
         while self.idle_bytes > free_bytes and self._idle:
             segment = next(iter(self._idle))
             block_bytes = self._block * self._kept_bytes[segment.draft]
-            self._shorten(segment, ceil((self.idle_bytes - free_bytes) / block_bytes) if block_bytes else NEVER)
+            blocks = ceil((self.idle_bytes - free_bytes) / block_bytes) if block_bytes else NEVER
+            tokens = self._shorten(segment, blocks)
+            if not segment.draft and (self._evicted or self._unremembered_bytes):
+                self._remember(segment.key, tokens)
 
     def forget_draft(self) -> None:
         for segment in [segment for segment in self._idle if segment.draft]:
@@ -84,6 +100,8 @@ class PrefixCache:
     def clear(self) -> None:
         while self._idle:
             self._shorten(next(iter(self._idle)), NEVER)
+        self._unremembered_bytes += sum(self._evicted.values()) * self._kept_bytes[False]
+        self._evicted.clear()
 
     def _spans(self, request: Request, tokens: int) -> Iterator[tuple[Hashable, int]]:
         """The keys and lengths of the first `tokens`, in whole blocks. A block belongs to the span in which it ends."""
@@ -116,7 +134,14 @@ class PrefixCache:
                 self._idle[segment] = None
         return tokens - before - (segment.in_use - was_in_use)
 
-    def _shorten(self, segment: _Segment, blocks: int) -> None:
+    def _remember(self, key: Hashable, tokens: int) -> None:
+        self._evicted[key] = self._evicted.pop(key, 0) + tokens
+        self._unremembered_bytes -= tokens * self._kept_bytes[False]
+        while self._unremembered_bytes < 0:
+            self._unremembered_bytes += self._evicted.popitem(last=False)[1] * self._kept_bytes[False]
+
+    def _shorten(self, segment: _Segment, blocks: int) -> int:
+        """Returns the tokens that went."""
         tokens = min(blocks * self._block, segment.cached - segment.in_use)
         segment.cached -= tokens
         self.idle_bytes -= tokens * self._kept_bytes[segment.draft]
@@ -124,6 +149,7 @@ class PrefixCache:
             del self._idle[segment]
         if not segment.cached:
             del self._segments[segment.draft][segment.key]
+        return tokens
 
 
 def found_in_each(caches: list[PrefixCache | None], request: Request) -> dict[int, int]:

@@ -75,6 +75,32 @@ def test_it_unloads_a_draft_that_takes_most_of_the_room():
     assert live.summary["on_time_share"] > held.summary["on_time_share"] + 0.2
 
 
+@pytest.mark.slow
+def test_it_unloads_a_draft_whose_memory_would_keep_sessions_in_the_cache():
+    """Plain AD computes about 400 tokens of each prompt here. With the draft in, the cache keeps few whole sessions."""
+    kind = {"input_tokens": uniform(100, 700), "output_tokens": 120, "acceptance": 0.7, "shared_prefix_tokens": 1000}
+    kind |= STREAMING | {"turns": 4, "think_s": {"dist": "exponential", "mean": 4}, "tpot_limit_s": 0.05}
+
+    def computed(policy):
+        rows = crowd(policy, 1.9, 150, {"server.engine": "vllm"}, **kind).requests.query("50 < arrival_s < 80")
+        return (rows["input_tokens"] - rows["cached_tokens"]).mean()
+
+    assert computed("live") < 1.15 * computed("fcfs-ad") < 0.8 * computed("live-sd")
+
+
+def test_it_does_not_wait_for_an_epoch():
+    """Nobody could wait for the next."""
+    summary = crowd("live", 4, 40, {"server.epoch_s": 8}, output_tokens=20, deadline_s=4).summary
+    assert summary["on_time_share"] == 1
+
+
+def test_it_spares_no_room_for_what_a_slow_downlink_could_not_deliver():
+    slow = {"radio": {"model": "fading", "downlink": {"bandwidth_hz": 1000, "bytes_per_token": 400}}}
+    rows = crowd("live", 20, 30, slow | {"server.max_sequences": 1}, deadline_per_token_s=0.04).requests
+    assert (rows["reason"] == "policy").mean() > 0.8
+    assert rows["elapsed_s"][rows["reason"] == "policy"].median() < 0.5
+
+
 class Misled:
     """`live`, told that every request's drafts are nearly always accepted."""
 

@@ -56,6 +56,28 @@ def play(folder, rows, kind, policy="fcfs-ad", events=(), **server):
     return replay(folder, rows, overrides, policy).requests
 
 
+class Watcher:
+    """Admits everyone, and notes what each was told had been evicted."""
+
+    every_pass = True
+
+    def __init__(self):
+        self.evicted = []
+
+    def decide(self, view):
+        self.evicted += [job.evicted_tokens for job in view.arrived]
+        return simulator.Decision(admit=[job.id for job in view.waiting])
+
+
+@pytest.mark.parametrize(("others", "evicted"), [(0, 0), (3, 10_000), (5, 0)])
+def test_a_policy_is_told_what_the_drafts_memory_would_have_kept(tmp_path, others, evicted):
+    """Beside no KV of the draft, the cache holds three prompts. The draft's 2.5 GB would hold nearly two more."""
+    rows = [(5 * place, 10_001, 1, f"[{key}]", 10_240) for place, key in enumerate([0, *range(1, others + 1), 0])]
+    columns = "arrival_s,input_tokens,output_tokens,hash_ids,block_tokens"
+    replay(tmp_path, rows, {"server": {"prefix_cache": True, "kv_tokens": 24_016}}, policy := Watcher(), columns)
+    assert policy.evicted[-1] == evicted
+
+
 def test_a_later_turn_finds_the_earlier_prompts_and_answers_until_an_outage(tmp_path):
     kind = {"turns": 4, "think_s": 1, "input_tokens": 20, "output_tokens": 30}
     requests = play(tmp_path, [(0, 100, 30)], kind, events=[{"kind": "outage", "start_s": 3, "duration_s": 0.1}])
