@@ -30,19 +30,6 @@ def measure() -> Iterator[Figure]:
     yield Figure("exact, the slowest of 7 problems of 16 users", _slowest(sixteen, "exact"), "units")
     for name in ("edge-cell", "gateway"):
         yield from _lead(name, name, seeds=3)
-    for name in (
-        "rush-hour",
-        "camera",
-        "drive",
-        "stadium",
-        "metro-outage",
-        "retry-storm",
-        "roaming-chat",
-        "device-drafting",
-    ):
-        plus, plain = (simulator.run(simulator.load(name), policy).summary for policy in ("balance-plus", "balance"))
-        behind = 100 * (plain["on_time_share"] - plus["on_time_share"])
-        yield Figure(f"{name}: balance, less balance-plus", behind, "points", 1)
 
     yield from _snapshots("the reference set", shared("reference/problems.jsonl"))
     azure = shared("scenarios/azure-replay.toml")

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import simulator
 from simulator.hardware.engines import ENGINES
 from simulator.scenario.schema import Scenario
+from simulator.workload.requests import complete, given_columns
 
 # The paper's two models, with assumed coefficients.
 TARGET = {
@@ -32,6 +33,10 @@ def replay(folder, rows, overrides, policy=None, columns="arrival_s,input_tokens
     with path.open("w", newline="") as file:
         csv.writer(file).writerows([columns.split(",")[: len(rows[0])], *rows])
     return simulator.run(scenario({"workload.trace.path": path} | overrides), policy, **options)
+
+
+def build_requests(loaded):
+    return complete(loaded, *given_columns(loaded))
 
 
 def uniform(low, high):

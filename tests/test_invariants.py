@@ -17,8 +17,7 @@ import simulator
 from simulator.policies.registry import POLICIES
 from simulator.request import STAGES
 from simulator.scenario.machine import build_machine
-from simulator.workload.requests import build_requests
-from tests.builders import busy_cells, crowded, on_any_server, reacting, replay, scenario
+from tests.builders import build_requests, busy_cells, crowded, on_any_server, reacting, replay, scenario
 
 # `exact` refuses more than a few users.
 EVERY_POLICY = [name for name in POLICIES if name != "exact"]

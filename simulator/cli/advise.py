@@ -10,9 +10,7 @@ from simulator.cli import common, studying
 @common.app.command()
 def advise(
     scenario: common.ScenarioArgument = None,
-    policy: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The policy: a name, file.py:Name or module:Name.")
-    ] = None,
+    policy: common.PolicyOption = None,
     seeds: Annotated[
         int | None, typer.Option(metavar="N", help="How many measure each remedy. By default 4 to 10.")
     ] = None,

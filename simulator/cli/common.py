@@ -44,6 +44,9 @@ ScenarioArgument = Annotated[
         metavar="[SCENARIO]", help="A file or a bundled name. By default edge-cell, or gateway with --trace."
     ),
 ]
+PolicyOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The policy: a name, file.py:Name or module:Name.")
+]
 TraceOption = Annotated[
     list[str] | None,
     typer.Option("--trace", metavar="FILE", help="Replay this trace as the arrivals. Repeat it to merge several."),

@@ -15,9 +15,7 @@ def plan(
     ] = 0.95,
     gpus: studying.GpusOption = None,
     prices: studying.PriceOption = None,
-    policy: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The policy: a name, file.py:Name or module:Name.")
-    ] = None,
+    policy: common.PolicyOption = None,
     vary: studying.VaryOption = None,
     seeds: Annotated[
         int, typer.Option(metavar="N", help="How many fresh seeds confirm the winner. Twice as many do if it is close.")

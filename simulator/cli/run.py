@@ -15,9 +15,7 @@ from simulator.errors import InputError
 def run(
     scenario: common.ScenarioArgument = None,
     trace: common.TraceOption = None,
-    policy: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The policy: a name, file.py:Name or module:Name.")
-    ] = None,
+    policy: common.PolicyOption = None,
     router: common.RouterOption = None,
     channel: common.ChannelOption = None,
     cell_scheduler: common.CellSchedulerOption = None,

@@ -49,10 +49,6 @@ class GivenWorkload(NamedTuple):
     clock_start: str | None = None  # the date and time of second 0, if the trace has dates
 
 
-def build_requests(scenario: Scenario) -> Requests:
-    return complete(scenario, *given_columns(scenario))
-
-
 def workload_columns(scenario: Scenario, frame: "pd.DataFrame | None", prefixes: bool) -> GivenWorkload:
     """As `given_columns`, for a run. Clients take only the rows of a trace or a `frame`, and may have none."""
     workload = scenario.workload

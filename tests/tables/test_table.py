@@ -162,7 +162,7 @@ def test_cells_that_may_be_missing_are_nan(read):
         (b"time_s,size\n\x81\x00\x8d", "is not text in UTF-8, UTF-16 or Windows-1252"),
         (b"PK\x03\x04\x14", "is a workbook or an archive"),
         ("time_s,size\n0,#####\n", "a column too narrow"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (b"PAR1 and no more", "cannot be read as Parquet"),
         ('{"time_s": 0, "size": 1}\n\n{"time_s": 0, "si', "line 3, column 15: is not valid JSON"),
         ('{"time_s": 0, "size": 1}\n{"time_s": 0}', "line 2: size should be a number, but is empty"),

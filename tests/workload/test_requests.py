@@ -8,8 +8,7 @@ from scipy import stats
 
 from simulator.errors import InputError
 from simulator.workload import scan
-from simulator.workload.requests import build_requests
-from tests.builders import scenario, uniform
+from tests.builders import build_requests, scenario, uniform
 
 MANY = {"workload.arrivals": {"rate_per_s": 400, "duration_s": 100}}
 CHAT = {"name": "chat", "deadline_s": 1, "deadline_per_token_s": 0.1, "acceptance": 0.5}

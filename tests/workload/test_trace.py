@@ -343,7 +343,7 @@ def test_a_replay_imports_no_table_library(tmp_path):
     (tmp_path / "t.csv").write_text(FORMATS[2][1])
     code = (
         "import sys, simulator, simulator.workload.requests as w\n"
-        "w.build_requests(simulator.load('gateway', {'workload.trace.path': sys.argv[1]}))\n"
+        "w.given_columns(simulator.load('gateway', {'workload.trace.path': sys.argv[1]}))\n"
         "print(sorted({'pandas', 'pyarrow', 'pooch'} & set(sys.modules)))"
     )
     line = [sys.executable, "-c", code, tmp_path / "t.csv"]

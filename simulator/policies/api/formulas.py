@@ -131,9 +131,12 @@ class Formulas:
         kv_bytes: Any = (self._each_bytes(order, pad, top) * members).cumsum(axis=1) if with_memory else 0.0
         airtimes_s = []
         if self.shares_cells:
-            charged += list(_so_far(self.caps[STEPS:, None, order], members, NO_CAPS[STEPS:, None, None]))
+            bare = _so_far(self.caps[BARE_DEADLINE:, None, order], members, NO_CAPS[BARE_DEADLINE:, None, None])
+            charged += [self.steps[order], *bare]
             earlier = np.triu(self._cell[order, None] == self._cell[order])  # in the same cell
-            airtimes_s = [_so_far((members * each_s[order]) @ earlier, members, 0) for each_s in self._airtimes_s]
+            airtimes_s = [(members * each_s[order]) @ earlier for each_s in self._airtimes_s]
+            if not earlier[0].all():  # the busiest cell counts
+                airtimes_s = [_so_far(each_s, members, 0) for each_s in airtimes_s]
         return self._with_transfers(demand, kv_bytes, charged, airtimes_s)
 
     def kv_bytes(self, pad: Floats, top: Floats, sums: Floats) -> Floats:

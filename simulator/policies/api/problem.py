@@ -165,8 +165,7 @@ class Problem:
             return user.upload_s
         if min(user.uplink_bits_per_s, band_share) <= 0:
             return FAR_S
-        whole_band_s = 8 * user.upload_bytes / user.uplink_bits_per_s
-        return max(user.upload_s - (user.sending_s or whole_band_s), 0) + whole_band_s / band_share
+        return max(user.upload_s - (user.sending_s or user.whole_band_s), 0) + user.whole_band_s / band_share
 
     def band_taken(self, batches: Sequence[Batch]) -> float:
         """The sum of these batches' band shares, in the cell where it is largest."""

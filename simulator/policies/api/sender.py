@@ -43,6 +43,11 @@ class Sender:
     )
 
     @property
+    def whole_band_s(self) -> float:
+        """How long the rest of its upload would be on the air, with its cell's whole band."""
+        return 8 * self.upload_bytes / max(self.uplink_bits_per_s, 1.0)
+
+    @property
     def channel(self) -> ChannelState:
         """As it was when the view was made. Few policies ask, so it is worked out only for them."""
         return self.channel_after(self.waited_s)

@@ -36,9 +36,7 @@ def _quantiles(user: User) -> Floats:
 
 class BatchOutlook:
     def __init__(self, problem: Problem) -> None:
-        figures = [(user.output_tokens, user.predicted_std, user.deadline_per_token_s) for user in problem.users]
-        tokens, std, per_token_s = np.array(figures, float).T
-        self.uncertain = bool(std.any())
+        tokens, per_token_s = np.array([(user.output_tokens, user.deadline_per_token_s) for user in problem.users]).T
         quantiles = np.array([_quantiles(user) for user in problem.users])
         self._stretch = np.take_along_axis(quantiles, _ranks(len(tokens)), axis=1).T  # [sample, user]
         due_s = np.array([user.deadline_s - user.download_s for user in problem.users])

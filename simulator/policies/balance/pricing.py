@@ -55,8 +55,9 @@ def priced_plan(problem: Problem, grid: Split) -> Plan:
     # With nobody lost, time is free, and only breaks ties.
     price = max(_PRICE * problem.admitted_per_s * min(lost / _SCARCE, 1), 1e-6)
     price /= 2 if problem.sharing == "ideal" else 1  # where a batch holds one slot of two
-    can_wait_s, outlook = _can_wait_s(problem), BatchOutlook(problem)
-    survivor = _UNSURE_SURVIVOR if outlook.uncertain else _SURVIVOR
+    can_wait_s = _can_wait_s(problem)
+    outlook = BatchOutlook(problem) if any(user.predicted_std for user in problem.users) else None
+    survivor = _UNSURE_SURVIVOR if outlook else _SURVIVOR
     deferred_worth = survivor * np.maximum(1 - price * _OVERHEAD * problem.formulas("ad").alone().demand.work_s, 0)
 
     best, most = Plan(), -np.inf
@@ -70,10 +71,10 @@ def priced_plan(problem: Problem, grid: Split) -> Plan:
         held_s = np.where(end_s > found.totals.budget_s, np.inf, end_s + other_s)
         worth = found.sizes - price * held_s.min(axis=0)
 
-        finalists = _spread(found.sizes, worth) if outlook.uncertain else np.argsort(-worth, kind="stable")[:_FINALISTS]
+        finalists = _spread(found.sizes, worth) if outlook else np.argsort(-worth, kind="stable")[:_FINALISTS]
         share, members = held_s[:, finalists].argmin(axis=0), found.members(finalists, len(problem.users))
         on_time, end_s, other_s = found.sizes[finalists], end_s[share, finalists], other_s[share, finalists]
-        if outlook.uncertain:
+        if outlook:
             on_time, end_s = outlook.of(problem.formulas(mode), members, found.totals.ready_s[finalists], end_s)
         survivors = (can_wait_s > (np.minimum(end_s, other_s) if running else end_s)[:, None]) & ~members
         worth = on_time - price * (end_s + other_s) + survivors @ deferred_worth
@@ -83,15 +84,17 @@ def priced_plan(problem: Problem, grid: Split) -> Plan:
     def worth_of(plan: Plan) -> float:
         on_time, end_s = 0.0, 0.0
         for batch, other in with_neighbours(plan.batches):
-            start_s, planned_s = np.array([[problem.totals(batch).ready_s], [problem.finish_s(batch, other)]])
-            count, ends_s = outlook.of(problem.formulas(batch.mode), problem.members(batch)[None], start_s, planned_s)
-            on_time += count.item() if outlook.uncertain else len(batch.users)
-            end_s = max(end_s, (ends_s if outlook.uncertain else planned_s).item())
+            count, start_s, ends_s = np.array(
+                [[len(batch.users)], [problem.totals(batch).ready_s], [problem.finish_s(batch, other)]]
+            )
+            if outlook:
+                count, ends_s = outlook.of(problem.formulas(batch.mode), problem.members(batch)[None], start_s, ends_s)
+            on_time, end_s = on_time + count.item(), max(end_s, ends_s.item())
         left = ~np.any([problem.members(batch) for batch in plan.batches], axis=0)
         return float(on_time - price * end_s + (left & (can_wait_s > end_s)) @ deferred_worth)
 
     # The best of many batches on few samples is partly lucky, so it must clearly beat the plain largest one.
-    largest = _ONE_BATCH.plan(problem) if outlook.uncertain and not running else Plan()
+    largest = _ONE_BATCH.plan(problem) if outlook and not running else Plan()
     if largest.batches and (worth_of_largest := worth_of(largest) + _CLEAR_GAIN * largest.served) > most:
         best, most = largest, worth_of_largest
     if _pair_may_pay(problem, best, can_wait_s >= 0) and (pair := grid.plan(problem)).served > best.served:

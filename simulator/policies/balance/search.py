@@ -108,6 +108,11 @@ class Search:
                 pending += [(query[half], low[half], high[half]) for half in np.array_split(np.arange(len(query)), 2)]
                 continue
             members = allowed[query] & within[_CAPS[:, None], high.T].all(axis=0)
+            live = (bonus[query] + members.sum(axis=1) > np.maximum(best[contest[query]], bonus[query])).nonzero()[0]
+            if not len(live):
+                continue
+            query, low, high, members = query[live], low[live], high[live], members[live]
+
             limits = None if roomy else memory_bytes[query]
             count = self._prefix(members, caps[_CAPS, low], shares[query], limits).sum(axis=1)
             bound = bonus[query] + count

@@ -15,7 +15,7 @@ def with_uploads_ending_together(problem: Problem, plan: Plan) -> Plan:
     for place in (place for batch in plan.batches for place in batch.users):
         if not users[place].uplink_bits_per_s:
             return plan
-        needs_s[place] = 8 * users[place].upload_bytes / users[place].uplink_bits_per_s
+        needs_s[place] = users[place].whole_band_s
         cells_s[users[place].cell] += needs_s[place]
     if not any(cells_s.values()):
         return plan

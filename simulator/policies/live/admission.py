@@ -8,7 +8,7 @@ from simulator.policies.live.need import Need, has_limit
 from simulator.policies.live.prefill import Prompts
 from simulator.policies.live.prices import Prices
 from simulator.policies.live.tuning import Tuning
-from simulator.policies.live.uploads import Uploads, airtime_s
+from simulator.policies.live.uploads import Uploads
 
 
 @dataclass(slots=True)
@@ -70,7 +70,7 @@ class Admission:
         need.stall_s, own_s = self._prompts.quickest(need)
         own_s += batch.pass_s * bool(batch.members)  # the next pass is planned already
         here_s, cell_harm = self._uploads.effect(need)
-        alone_s = need.job.upload_delay_s + airtime_s(need.job)
+        alone_s = need.job.upload_delay_s + need.job.whole_band_s
         chances, period_s = [], batch.period_s(need)
         soonest_s = max(here_s, queued_s)
         for start_s in sorted({soonest_s, max(soonest_s, self._tuning.horizon_s + alone_s)}):
@@ -82,7 +82,7 @@ class Admission:
     def _urgency(self, offer: _Offer) -> float:
         """What it loses by waiting, for each second that it takes. With room to spare, the patient keep their order."""
         lost, tuning = offer.now - offer.later, self._tuning
-        if air_s := airtime_s(offer.need.job):  # the others wait while it sends, so its whole chance counts too
+        if air_s := offer.need.job.whole_band_s:  # the others wait while it sends, so its whole chance counts too
             return (lost + offer.now) / (offer.taken_s + air_s)
         if lost < tuning.tolerance and not self._prices.work:
             return 0.0
@@ -92,7 +92,7 @@ class Admission:
         """The later arrivals that it would shut out under overload. That is fewer while the server is not full."""
         need, prices, tuning = offer.need, self._prices, self._tuning
         gpu = prices.of(need, offer.taken_s) * prices.fill(len(self._batch.members))
-        cell = prices.airtime.get(need.job.cell, 0.0) * airtime_s(need.job)
+        cell = prices.airtime.get(need.job.cell, 0.0) * need.job.whole_band_s
         return max(gpu, cell and cell * min(self._uploads.queued_s(need.job) / tuning.horizon_s, 1))
 
     def _pays_now(self, offer: _Offer, price: float) -> bool:

@@ -16,7 +16,6 @@ from simulator.hardware.machine import Machine
 from simulator.policies.live.costs import Passes
 from simulator.policies.live.need import Need
 from simulator.policies.live.tuning import Tuning
-from simulator.policies.live.uploads import airtime_s
 from simulator.request import Floats
 
 _SPARE = np.geomspace(0.9, 0.08, 14)[:, None]  # the passes' fixed time over T
@@ -74,8 +73,8 @@ class RecentArrivals(NamedTuple):
     @classmethod
     def of(cls, needs: list[Need]) -> "RecentArrivals":
         rows = [
-            (need.allowed_s, need.steepness, need.gap_s, need.first_chance(need.prefill_s + airtime_s(job) + 1e-9),
-             job.prefill_tokens, need.prefill_s, need.warming_s, job.draftable, job.cell, airtime_s(job), need.tokens,
+            (need.allowed_s, need.steepness, need.gap_s, need.first_chance(need.prefill_s + job.whole_band_s + 1e-9),
+             job.prefill_tokens, need.prefill_s, need.warming_s, job.draftable, job.cell, job.whole_band_s, need.tokens,
              *need.rounds, *need.work_s, *need.now_bytes, *need.end_bytes)
             for need in needs for job in [need.job]
         ]  # fmt: skip

@@ -9,11 +9,6 @@ _AT_ONCE = 2  # uploads that keep a cell busy, whatever their devices' power and
 _PRECEDENCE, _RANKS = 30.0, 6  # each of a cell's first few uploads has this many times the weight of the next
 
 
-def airtime_s(job: Job) -> float:
-    """How long its upload needs the whole of its band."""
-    return 8 * job.upload_bytes / max(job.uplink_bits_per_s, 1.0)
-
-
 class Uploads:
     """A cell that follows `live`'s weights sends the most urgent first. Any other is taken to share equally."""
 
@@ -26,7 +21,7 @@ class Uploads:
             self._cells[need.job.cell].append(need)
 
     def queued_s(self, job: Job) -> float:
-        return sum([airtime_s(need.job) for need in self._cells.get(job.cell, ())])
+        return sum([need.job.whole_band_s for need in self._cells.get(job.cell, ())])
 
     def is_full(self, job: Job, horizon_s: float) -> bool:
         """Whether its cell has enough to send for now. To hold it then wastes nothing, and keeps the choice open."""
@@ -36,7 +31,7 @@ class Uploads:
     def effect(self, new: Need) -> tuple[float, float]:
         """When a newcomer's prompt would be at the server, and the misses that it would cause in its cell."""
         if not new.job.upload_bytes or not (others := self._cells.get(new.job.cell)):
-            return new.job.upload_delay_s + airtime_s(new.job), 0.0
+            return new.job.upload_delay_s + new.job.whole_band_s, 0.0
         new.allow()
         before_s, after_s = self._ends_s(others), self._ends_s([*others, new])
         return after_s[new], sum([self._chance(need, before_s) - self._chance(need, after_s) for need in others])
@@ -67,8 +62,8 @@ class Uploads:
         slack_s = min(
             need.allowed_s - need.tokens * need.rounds[need.depth] * self._period_s, job.ttft_limit_s - job.waited_s
         )
-        return slack_s if need.chance(self._period_s, airtime_s(job)) > 0.05 else float("inf")
+        return slack_s if need.chance(self._period_s, job.whole_band_s) > 0.05 else float("inf")
 
 
 def _airtime_s(need: Need) -> float:
-    return airtime_s(need.job)
+    return need.job.whole_band_s

@@ -12,8 +12,7 @@ from hypothesis import given, settings
 import simulator
 from simulator.scenario.machine import build_machine
 from simulator.streams import Draws
-from simulator.workload.requests import build_requests
-from tests.builders import crowded, scenario, uniform
+from tests.builders import build_requests, crowded, scenario, uniform
 
 
 @dataclass(eq=False)
