@@ -122,6 +122,7 @@ def test_policies_meet_the_same_world(overrides, other):
     pd.testing.assert_frame_equal(simulator.run(loaded).requests[world], simulator.run(loaded, other).requests[world])
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(crowded(EVERY_POLICY), RADIOS)
 def test_a_scenario_repeats_exactly_whether_or_not_tokens_are_kept(overrides, radio):
@@ -159,6 +160,7 @@ class Spy:
         return self.inner.plan(view) if static else self.inner.decide(view)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(crowded(["live", "fcfs-ad", "balance"]), st.integers(1, 40))
 def test_a_policy_sees_predictions_only(overrides, longer):
@@ -221,6 +223,7 @@ class Meddler:
         return replace(self.inner.decide(view), band_weights=weights)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(reacting(["edf-sd", "balance", "fcfs-device"]), busy_cells(), st.booleans())
 def test_random_shares_weights_and_tracks_keep_the_invariants(tmp_path_factory, overrides, cells, tracked):
@@ -233,6 +236,7 @@ def test_random_shares_weights_and_tracks_keep_the_invariants(tmp_path_factory, 
     check_tasks(loaded, result)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     on_any_server(crowded(["fcfs-ad", "edf-sd", "live", "balance"])),

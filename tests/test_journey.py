@@ -84,6 +84,7 @@ RADIOS = st.fixed_dictionaries(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=settings.default.max_examples // 4)
 @given(
     crowded(["balance", "two-ad", "fcfs-sd", "edf-ad", "live"]),
@@ -133,6 +134,7 @@ def weights_bytes(loaded):
     return int(machine.weight_bytes(False)), int(machine.weight_bytes(True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["balance", "fcfs-ad"])
 def test_long_uploads_outlive_their_handovers(street, policy):
     radio = {"model": "fading", "access": "shared", "speed_m_per_s": 30, "radius_m": 60}

@@ -60,6 +60,7 @@ def test_there_is_no_range_without_a_limit():
     assert simulator.run(unlimited, with_range=True).summary["on_time_range"] is None
 
 
+@pytest.mark.slow
 def test_the_terminal_and_the_page_give_it_unless_the_output_is_for_a_program(tmp_path, cli):
     assert "would be on time. To narrow that" in cli("run", *FLAGS, "--out", tmp_path).out
     assert "would be on time" in (tmp_path / "report.html").read_text().partition("</h1>")[0]

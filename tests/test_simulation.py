@@ -34,6 +34,7 @@ class AdmitAll:
         return Decision(admit=[job.id for job in view.waiting], **self.terms)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(reacting(["fcfs-sd", "live", "balance"]), busy_cells(), st.lists(st.floats(0, 4), min_size=1, max_size=5))
 def test_a_run_that_is_paused_equals_one_that_is_not(overrides, cells, pauses_s):
@@ -67,6 +68,7 @@ def test_a_paused_run_can_be_looked_at_but_not_turned_back():
     assert (simulation.now_s, simulation.done) == (pytest.approx(1), True)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(crowded(["fcfs-ad", "fcfs-sd", "edf-ad", "edf-sd", "live"]), st.booleans())
 def test_a_built_in_policy_gives_the_same_when_wrapped(overrides, drop_hopeless):

@@ -17,6 +17,7 @@ def queue(rate, output_tokens, max_sequences, count=30_000, tokens=False):
     return simulator.run(scenario({"workload": workload, "server": server}), "fcfs-ad", tokens=tokens)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("output_tokens", "square_over_mean_squared"),
     [({"dist": "exponential", "mean": 100}, 2), (100, 1), ({"dist": "choice", "values": [20, 180]}, 1.64)],
@@ -30,6 +31,7 @@ def test_one_sequence_at_a_time_waits_as_pollaczek_and_khinchine_say(output_toke
     assert (waits > 0).mean() == pytest.approx(load, abs=0.015)
 
 
+@pytest.mark.slow
 def test_four_sequences_at_a_time_wait_as_erlang_says():
     offered, servers = 2.4, 4
     last = offered**servers / 24 / (1 - offered / servers)

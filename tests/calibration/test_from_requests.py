@@ -26,6 +26,7 @@ def log(cli, monkeypatch):
     return pd.read_csv("log.csv")
 
 
+@pytest.mark.slow
 def test_the_servers_own_figures_are_recovered(log):
     fitted = simulator.calibrate("log.csv", "llama-3.1-8b")
     cost = fitted.gpu.resident(find_model("llama-3.1-8b"), 16, 16).cost

@@ -63,6 +63,7 @@ def test_it_recovers_the_servers_own_figures(measure):
     assert max(body["max_tokens"] for body in server.received) <= design.MAX_OUTPUT_TOKENS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("server", "budget_s", "load", "model"),
     [

@@ -28,6 +28,7 @@ def closed_loop(clients, kind, policy="fcfs-ad", **server):
     return simulator.run(scenario(overrides), policy)
 
 
+@pytest.mark.slow
 def test_a_closed_loop_is_the_finite_source_queue():
     """M/M/1//N: one seat, and outputs of 200 tokens on average, which take 2 s."""
     count, think_s, service_s = 5, 10, 2

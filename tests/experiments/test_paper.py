@@ -81,6 +81,7 @@ def test_every_snapshot_has_the_parameters_that_were_set():
     assert changed[0].users[0].upload_s == pytest.approx(2 * usual[0].users[0].upload_s)
 
 
+@pytest.mark.slow
 def test_points_and_gains_are_those_of_the_literal_version():
     result = paper("6", ["ad-only", "sd-only"], trials=3, seed=4)
     points = result.figures["6"].data.set_index(["sharing", "policy", "users"])

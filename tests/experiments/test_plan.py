@@ -78,6 +78,7 @@ def test_a_radio_that_stands_in_the_way_is_named():
     assert "The nearest was" in str(found)
 
 
+@pytest.mark.slow
 def test_each_model_gets_a_server_and_the_flags_repeat_the_result(cli):
     classes = [
         {"name": "it's", "model": "qwen3-8b", "input_tokens": 200, "output_tokens": 20, "tpot_limit_s": 0.017},

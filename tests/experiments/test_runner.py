@@ -54,6 +54,7 @@ def wait_for(path, process):
     pytest.fail(f"{path} never came")
 
 
+@pytest.mark.slow
 def test_runs_in_this_process_equal_those_in_two_workers(lab, cli, expected):
     cli(*(word.replace(",mine.py:Mine", "") for word in SWEEP), "--jobs", 1, "--out", "out")
     lines = [line for line in (expected / "runs.csv").read_text().splitlines() if not line.startswith("mine.py")]
@@ -212,6 +213,7 @@ def test_a_worker_of_another_version_refuses(lab):
     assert "Install the same on both" in run_spec.execute(replace(first, package="0.0")).error
 
 
+@pytest.mark.slow
 def test_a_run_that_raises_or_dies_is_reported_and_loses_no_other(lab, cli):
     line = "sweep", "lab.toml", "--vary", "server.max_sequences=101,102,103", "--policies", "mine.py:Mine,fcfs-ad"
     answer = cli(*line, "--seeds", 1, "--jobs", 1, "--out", "out", "--json", "--no-report")

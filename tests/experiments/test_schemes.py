@@ -106,6 +106,7 @@ def test_an_object_in_two_roles_is_one_object_in_every_cell_and_server(own):
     assert len(joint.cells) > 1
 
 
+@pytest.mark.slow
 def test_advice_keeps_the_plug_ins_and_the_settings_of_its_scheme(own):
     scheme = Scheme("fcfs-ad", set={"server.max_sequences": 1, "workload.classes.0.deadline_s": 0.3})
     advice = simulator.advise(small(), scheme, seeds=2, jobs=1, cost_model="own.py:Slow", requests=FRAME)
@@ -160,6 +161,7 @@ def test_a_saved_run_records_its_code_and_is_not_run_again_without_it(cli, own, 
     assert "is not as it was" in cli("run", "out/scenario.toml", flag, given).out
 
 
+@pytest.mark.slow
 def test_a_saved_study_and_its_kept_runs_record_their_code(own):
     schemes, options = ["fcfs-ad", Scheme(own["Joint"], cell_scheduler=own["Joint"])], {"seeds": 1, "jobs": 1}
     simulator.compare("cells.toml", schemes, requests=FRAME, out="out", keep_requests=True, report=False, **options)

@@ -81,6 +81,7 @@ def test_a_changing_fleet_keeps_the_invariants_and_loses_no_request(overrides, s
     pd.testing.assert_frame_equal(stepped.requests, requests, check_exact=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(
     crowded(POLICIES) | reacting(POLICIES),

@@ -11,6 +11,7 @@ from benchmarks.imaginary import CARDS, conversations, latency_error
 from docs.guides import measure_vllm
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("places", [16, 128])
 @pytest.mark.parametrize("name", CARDS)
 def test_mean_latency_is_within_6_percent(tmp_path, name, places):

@@ -96,6 +96,7 @@ def test_names_and_all_nine_events_are_drawn_as_they_are_written(seen):
     assert {"outage of north", "1.5x surge of =1+1", *(f"1.0{n}x throttle of east" for n in range(1, 8))} <= texts
 
 
+@pytest.mark.slow
 def test_the_page_is_one_file_that_answers_in_order_and_explains_its_terms_once(folder, result):
     page, summary = (folder / "run/report.html").read_text(encoding="utf-8"), result.summary
     assert f"<main>\n<h1>Under fcfs-ad, {summary['on_time_share']:.1%} of {summary['requests']} requests" in page

@@ -28,6 +28,7 @@ def branching(wanted):
     return patch.object(search, "_FEW", 1 if wanted else search._FEW)
 
 
+@pytest.mark.slow
 @given(awkward(9), st.booleans())
 @settings(max_examples=60)
 def test_one_mode_is_optimal_and_so_is_the_papers_search(data, branch):
@@ -38,6 +39,7 @@ def test_one_mode_is_optimal_and_so_is_the_papers_search(data, branch):
             assert served(slow, f"{mode}-only") == len(slow.largest(*limits)) == len(slow.all_largest(*limits)[0])
 
 
+@pytest.mark.slow
 @given(awkward(6), st.booleans())
 @settings(max_examples=50)
 def test_the_grid_policies_serve_what_algorithm_3_can(data, branch):
@@ -52,6 +54,7 @@ def test_the_grid_policies_serve_what_algorithm_3_can(data, branch):
             assert fewest <= served(slow, policy) <= most, policy
 
 
+@pytest.mark.slow
 @given(awkward(6))
 @settings(max_examples=50)
 def test_exact_and_balance_plus_reach_their_optima(data):

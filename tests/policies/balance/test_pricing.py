@@ -57,11 +57,13 @@ def on_time(policy, name, changes):
     return simulator.run(loaded).summary["on_time_share"]
 
 
+@pytest.mark.slow
 def test_it_keeps_up_where_batches_are_capped():
     peak = {"workload.arrivals": {"rate_per_s": 9, "duration_s": 50}}
     assert on_time("balance-plus", "rush-hour", peak) > on_time("balance", "rush-hour", peak)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "sharing"), [("edge-cell", "ideal"), ("gateway", "time-slice")])
 def test_with_known_lengths_it_is_well_ahead_under_overload(name, sharing):
     changes = {"prediction.source": "truth", "server.sharing": sharing, "workload.arrivals.duration_s": 60}

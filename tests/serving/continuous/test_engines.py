@@ -58,6 +58,7 @@ def test_a_preempted_sequence_finds_its_own_blocks(tmp_path):
     assert latency_s(False) - latency_s(True) == pytest.approx(prefill_s, rel=0.25)
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(on_any_server(crowded(["fcfs-ad", "edf-sd"])))
 def test_a_cache_that_is_kept_only_for_the_preempted_equals_one_that_always_is(overrides):

@@ -90,6 +90,7 @@ ROWS = st.tuples(
 MIXED = str(Path(__file__).parents[2] / "hardware" / "models" / "mixed.toml")
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     st.lists(ROWS, min_size=4, max_size=16),
