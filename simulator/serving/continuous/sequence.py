@@ -1,7 +1,9 @@
 """A request as a continuous server holds it."""
 
 from dataclasses import dataclass
+from math import inf
 
+from simulator.clock import NEVER, ticks
 from simulator.serving.base import Held
 
 # It waits for its policy to admit it; uploads, if it was admitted first; waits for a place in the batch; is
@@ -22,6 +24,11 @@ class Sequence(Held):
     computed: int = 0  # tokens of its prompt that are prefilled
     draft_computed: int = 0
     draft_runs: bytes = b""  # by tokens left, how many drafts in a row would be accepted
+
+    def first_token_due(self) -> int:
+        """By its class's limit, for as long as it has no token."""
+        limit_s = inf if self.committed_tokens else self.client.sender()["ttft_limit_s"]
+        return self.request.arrival + ticks(limit_s) if limit_s < inf else NEVER
 
     @property
     def given_cached_tokens(self) -> int:

@@ -253,9 +253,10 @@ class ContinuousServer(Server[Sequence]):
         """Until when the head of the queue could start and be in time. If that is past, it is given up."""
         prompt, tokens = sequence.prompt_tokens, sequence.expected_tokens() - sequence.committed_tokens
         shape = prompt, self._scheduler.cached_tokens(sequence), tokens, sequence.request.predicted_acceptance
-        seconds = sum(streamed_alone_s(self.machine.round(sequence.wanted), self.settings.max_batch_tokens, *shape))
-        if self.now + seconds * SECOND <= (deadline := sequence.expected_deadline()):
-            return deadline - round(seconds * SECOND)
+        first_s, rest_s = streamed_alone_s(self.machine.round(sequence.wanted), self.settings.max_batch_tokens, *shape)
+        last_start = sequence.expected_deadline() - round((first_s + rest_s) * SECOND)
+        if self.now <= (last_start := min(last_start, sequence.first_token_due() - round(first_s * SECOND))):
+            return last_start
         self._give_up(sequence, "deadline")
         return None
 

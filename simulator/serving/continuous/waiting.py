@@ -29,7 +29,8 @@ class WaitingQueue:
         if first:
             self._in_order.appendleft(sequence)
         elif self.by_deadline:
-            heapq.heappush(self._ranked, (sequence.expected_deadline(), sequence.request.id, sequence))
+            due = min(sequence.expected_deadline(), sequence.first_token_due())
+            heapq.heappush(self._ranked, (due, sequence.request.id, sequence))
         else:
             self._in_order.append(sequence)
 

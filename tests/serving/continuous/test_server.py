@@ -74,6 +74,24 @@ def test_dropping_the_hopeless_saves_the_next(play):
     assert screened.requests["outcome"].tolist() == ["rejected", "on_time"]
 
 
+@pytest.mark.parametrize(
+    ("policy", "drops", "outcomes"),
+    [
+        ("fcfs-ad", False, ["on_time", "on_time", "late", "late"]),
+        ("edf-ad", False, ["on_time", "on_time", "on_time", "late"]),
+        ("edf-ad", True, ["on_time", "on_time", "on_time", "rejected"]),
+    ],
+)
+def test_a_limit_on_the_first_token_is_a_deadline_for_the_queue(tmp_path, policy, drops, outcomes):
+    """Each has the one seat for a second."""
+    rows = [(0, 1, 100, "patient"), (0.1, 1, 100, "patient"), (0.2, 1, 100, "hasty"), (0.3, 1, 100, "hasty")]
+    classes = [{"name": "patient", "ttft_limit_s": 5}, {"name": "hasty", "ttft_limit_s": 1}]
+    overrides = {"server": toy_server(max_sequences=1), "workload.classes": classes}
+    overrides["policy_options.drop_hopeless"] = drops
+    result = replay(tmp_path, rows, overrides, policy, "arrival_s,input_tokens,output_tokens,class")
+    assert result.requests["outcome"].tolist() == outcomes
+
+
 @pytest.mark.parametrize("policy", ["fcfs-ad", "edf-sd", "live", "balance"])
 def test_a_request_too_large_is_rejected_whole(play, policy):
     requests = play([(0, 100, 61), (0, 10, 10)], policy, max_model_len=160).requests

@@ -48,6 +48,10 @@ def step_through(loaded):
         for number, (arrival, output) in enumerate(zip(requests.arrival_s, requests.output_tokens, strict=True))
     ]  # fmt: skip
 
+    def due(sequence):
+        limit = loaded.workload.classes[requests.group[sequence.id]].ttft_limit_s
+        return min(sequence.deadline, sequence.arrival + limit) if limit else sequence.deadline
+
     def held(sequence):
         return ceil((sequence.length + sequence.depth * sequence.decoding) / 16)
 
@@ -62,7 +66,7 @@ def step_through(loaded):
                 [s for s in group if s.deadline > now] for group in (waiting, preempted, running)
             )
         if loaded.policy.startswith("edf"):
-            waiting.sort(key=lambda sequence: (round(sequence.deadline, 9), sequence.id))
+            waiting.sort(key=lambda sequence: (round(due(sequence), 9), sequence.id))
 
         crowded_out = False
         while sum(map(held, running)) > blocks:
