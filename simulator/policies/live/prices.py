@@ -22,7 +22,7 @@ _SPARE = np.geomspace(0.9, 0.08, 14)[:, None]  # the passes' fixed time over T
 _RECENT, _RECENT_S = 256, 60.0  # the arrivals that prices are made from
 _FEW = 8  # arrivals, which say too little
 _BURST = 1.6  # the draft is judged at this many times the load
-_SWITCH = 0.01  # the part of the arrivals that unloading the draft must gain
+_SWITCH = 0.0025  # the part of the arrivals that loading or unloading the draft must gain
 
 
 @dataclass(frozen=True)
@@ -124,10 +124,10 @@ class Pricer:
         scales = (1 / self._crowding, 1) if self.draft_wanted else (1, self._crowding)
         prompted = [arrivals.with_prompts(scale, passes, mixed_s) for scale in scales]  # with the draft out, and in
 
-        def plan(loaded: bool, load: float = 1) -> Prices:
+        def plan(depths: list[int], load: float = 1) -> Prices:
             """Goes deeper for as long as that serves more."""
-            best, room_bytes = Prices(served=-1), machine.kv_room_bytes(loaded)
-            for depth in self._depths if loaded else [0]:
+            best, room_bytes = Prices(served=-1), machine.kv_room_bytes(loaded := depths[-1] > 0)
+            for depth in depths:
                 found = steady_plan(prompted[loaded], passes, depth, span_s / load, room_bytes, tuning)
                 if found.served <= best.served and depth > 1:
                     break
@@ -135,13 +135,13 @@ class Pricer:
             return best
 
         if len(self._depths) > 1:
-            gain = plan(False, _BURST).served - plan(True, _BURST).served
-            self.draft_wanted = gain < (_SWITCH if self.draft_wanted else -_SWITCH / 4)
+            gain = plan(self._depths[1:], _BURST).served - plan([0], _BURST).served
+            self.draft_wanted = gain > (-_SWITCH if self.draft_wanted else _SWITCH)
         waits_s = np.sort([need.job.ttft_limit_s - need.job.waited_s - need.prompt_s for _, need in self._recent])
         waits_s = (waits_s[waits_s > 0] - 3 * passes.fixed_s[0]).clip(0)
         patience_s = tuple(waits_s[len(waits_s) // 16 :: len(waits_s) // 8 or 1].tolist())
         rate = len(waits_s) / span_s
-        self.prices = replace(plan(self.draft_wanted), airtime=airtime, arrivals_per_s=rate, patience_s=patience_s)
+        self.prices = replace(plan(self._depths if self.draft_wanted else [0]), airtime=airtime, arrivals_per_s=rate, patience_s=patience_s)
 
 
 def _price_cells(arrivals: RecentArrivals, span_s: float, tuning: Tuning) -> tuple[RecentArrivals, dict[int, float]]:

@@ -134,7 +134,7 @@ class LiveScheduler:
         if not job.draftable or job.id in self._on_devices or not (job.depth or self._pricer.draft_wanted):
             return (0,)
         # The draft would compute a member's whole context in one pass, which may be too long a gap for the others.
-        if job.generated_tokens and not job.depth and self._batch.gapped:
+        if not job.depth and self._batch.gapped and job.id in self._batch.members:
             return (0,)
         return self._depths
 
