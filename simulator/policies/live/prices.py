@@ -141,7 +141,12 @@ class Pricer:
         waits_s = (waits_s[waits_s > 0] - 3 * passes.fixed_s[0]).clip(0)
         patience_s = tuple(waits_s[len(waits_s) // 16 :: len(waits_s) // 8 or 1].tolist())
         rate = len(waits_s) / span_s
-        self.prices = replace(plan(self._depths if self.draft_wanted else [0]), airtime=airtime, arrivals_per_s=rate, patience_s=patience_s)
+        self.prices = replace(
+            plan(self._depths if self.draft_wanted else [0]),
+            airtime=airtime,
+            arrivals_per_s=rate,
+            patience_s=patience_s,
+        )
 
 
 def _price_cells(arrivals: RecentArrivals, span_s: float, tuning: Tuning) -> tuple[RecentArrivals, dict[int, float]]:
