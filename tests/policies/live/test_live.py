@@ -147,27 +147,6 @@ def test_it_prefills_in_chunks_that_keep_a_members_gaps_short(tmp_path, policy):
     assert limited(tmp_path, rows, policy, **classes)["outcome"].tolist() == ["on_time", "on_time"]
 
 
-def test_the_draft_does_not_catch_up_on_a_prompt_in_a_gap_that_a_member_cannot_bear():
-    class Spy:
-        every_pass = True
-
-        def __init__(self):
-            self.live, self.caught_up = simulator.make_policy("live"), 0
-
-        def decide(self, view):
-            decision = self.live.decide(view)
-            if any(job.itl_limit_s < 1 for job in view.running):
-                self.caught_up += sum(not job.depth and decision.depths.get(job.id, 0) > 0 for job in view.running)
-            return decision
-
-    kinds = [{"name": "smooth", "itl_limit_s": 0.1}, {"name": "long", "input_tokens": 4000, "ttft_limit_s": 4}]
-    kinds = [kind | {"acceptance": uniform(0.1, 0.6), "output_tokens": 100} for kind in kinds]
-    arrivals = {"rate_per_s": 3, "duration_s": 20}
-    rows = simulator.run(scenario({"workload": {"arrivals": arrivals, "classes": kinds}}), spy := Spy()).requests
-    assert set(rows["mode"].dropna()) == {"ad", "sd"}
-    assert spy.caught_up == 0
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(("gpu", "rate", "drafts"), [("a100-80gb", 9, False), ("l40s", 5, True)])
 def test_near_capacity_it_drafts_only_on_a_card_where_that_serves_more(gpu, rate, drafts):

@@ -6,7 +6,7 @@ from math import inf
 import numpy as np
 import pytest
 
-from simulator import Job, View
+from simulator import Job, View, make_policy
 from simulator.clock import SECOND
 from simulator.policies.live.admission import Admission
 from simulator.policies.live.batch import BatchForecast, BatchLoad
@@ -48,6 +48,15 @@ def admit(members, waiting, prices=FREE, usual_risk=0.0, free_bytes=1e12, upload
     view = View(0, MACHINE, [], members, [], [], free_bytes, False, 0, 3, 0.05, 2048, 256)
     chosen = Admission(running, Prompts(running), uploads, prices, usual_risk, TUNING).choose(view, waiting)
     return tuple([waiting.index(each) for each in some] for some in chosen)
+
+
+@pytest.mark.parametrize("made", [0, 5], ids=["in its prompt", "decoding"])
+@pytest.mark.parametrize(("limit_s", "drafts"), [(inf, True), (0.1, False)])
+def test_a_member_takes_up_drafting_only_if_the_others_can_bear_the_drafts_catching_up(made, limit_s, drafts):
+    behind = need(6000, 300, 5, 0.9, generated_tokens=made, prefill_tokens=0 if made else 500).job
+    jobs = [need(itl_limit_s=limit_s, depth=1).job, behind]
+    view = View(0, MACHINE, [], jobs, [], [], 1e12, True, 0, 3, 0.05, 2048, 256)
+    assert (behind.id in make_policy("live").decide(view).depths) == drafts
 
 
 @pytest.mark.parametrize(
