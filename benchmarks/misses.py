@@ -46,7 +46,7 @@ _PLANTS: dict[str, tuple[tuple[str, ...], dict[str, Any], dict[str, Any]]] = {
 
 
 def measure() -> Iterator[Figure]:
-    near = {"radio.radius_m": 60, "prediction.source": "truth"}  # guessed lengths would be a second cause in every run
+    near = {"radio.radius_m": 60}
     bases = simulator.load("edge-cell", _SHORT | near), simulator.load("gateway", _LONG | near)
     calm = [simulator.run(base, policy).summary["on_time_share"] for base in bases for policy in _EVERY]
     yield Figure("nothing planted: missed in the worst run", 100 * (1 - min(calm)), "%", 1)

@@ -280,12 +280,16 @@ class _Misses:
 
     @cached_property
     def _outran_plan(self) -> Bools:
-        """It was admitted on predictions that, had they held, would have had it in time."""
+        """It was admitted on predictions that, had they held, would have had it in time.
+
+        After a longer wait, or on an overloaded GPU, right predictions would only have turned someone away.
+        """
         seen = self._seen
         late_s = seen["elapsed_s"] + self._to_go_s - self._deadline_s
+        waited_s = seen["elapsed_s"] - seen["prefill_s"] - seen["decode_s"] - seen["hold_s"]
         ran = (seen["missed"] == DEADLINE) & ((seen["outcome"] == LATE) | self._given_up)
-        outran: Bools = ran & self._predicts & (late_s > 0) & (self._outrun_s >= late_s)
-        return outran
+        outran: Bools = ran & self._predicts & (late_s > 0) & (self._outrun_s >= np.maximum(late_s, waited_s))
+        return outran & ~(self._load.need(self._rows, self._alone_s, self._deadline_s) > 1)
 
 
 def _ratio(top: Floats, bottom: Floats) -> Floats:

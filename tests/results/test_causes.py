@@ -129,6 +129,20 @@ def test_predictions_are_not_blamed_for_a_real_lack_of_compute(policy, error, st
     assert counts["compute"] >= max(0.8 * sum(counts.values()), 20), counts
 
 
+@pytest.mark.parametrize(
+    ("cause", "policy", "plant"),
+    [
+        ("epoch", "ad-only", {"server.epoch_s": 3.5}),
+        ("compute", "live", {"server.slowdown": 3, "workload.arrivals": {"rate_per_s": 20, "duration_s": 10}}),
+    ],
+)
+def test_guessed_lengths_are_not_blamed_for_misses_that_true_ones_would_not_prevent(cause, policy, plant):
+    varied = plant | {"workload.classes.chat.output_tokens": uniform(10, 110)}
+    told, guessed = (calm(policy, varied | {"prediction.source": each})["miss_causes"] for each in ("truth", "history"))
+    assert sum(told.values()) >= 0.5 * sum(guessed.values()) > 4
+    assert guessed[cause] >= 0.85 * sum(guessed.values()), guessed
+
+
 def test_a_wrong_length_that_moves_the_deadline_that_a_policy_sees_is_named():
     long = {"input_tokens": 1000, "output_tokens": uniform(100, 300), "deadline_s": 9, "deadline_per_token_s": 0.03}
     settings = {
