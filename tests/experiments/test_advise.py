@@ -151,6 +151,21 @@ def test_a_combination_takes_only_parts_that_add_and_must_beat_each_of_them():
     assert _verdict(Prospect([], {}, 0.4, [part], runs(0.6, 0.55, 0.6)), base, 0.01) == "no better than a part"
 
 
+def test_hardware_crowds_out_no_free_cure_and_a_new_scheduler_must_beat_its_levers_ready_option():
+    def prospect(name, change, gain, cures=(), hardware=False):
+        return Prospect([Lever(name, cures, [change], hardware)], change, gain)
+
+    buys = [prospect(key, {key: 2}, 0.8, hardware=True) for key in "abc"]
+    cap, patience = (prospect(key, {key: 0}, 0.4, ("retries",)) for key in ("cap", "patience"))
+    screening = Screening(Formula(None), runs(0.1), 0.01)
+    assert screening.shortlist([*buys, cap, patience], "retries") == [*buys[:2], cap, patience]
+
+    plain = prospect("Another policy", {"policy": "fcfs-ad"}, 0.3)
+    level, better = (prospect("Another policy", {"policy": "live"}, gain) for gain in (0.305, 0.32))
+    assert screening.shortlist([level, plain], "compute") == [plain]
+    assert screening.shortlist([better, plain], "compute") == [better, plain]
+
+
 def test_the_leading_causes_remedy_passes_only_those_whose_intervals_overlap_its_own():
     def remedy(name, low, high, leading=False):
         gain = {"mean": (low + high) / 2, "low": low, "high": high}
@@ -158,6 +173,8 @@ def test_the_leading_causes_remedy_passes_only_those_whose_intervals_overlap_its
 
     given = [remedy("d", 0, 0.1), remedy("b", 0.3, 0.5, True), remedy("c", 0.45, 0.55), remedy("a", 0.6, 0.7)]
     assert [each["name"] for each in ranked(given)] == list("abcd")
+    given[1]["needs_hardware"] = True
+    assert [each["name"] for each in ranked(given)] == list("acbd")
 
 
 def test_only_a_clear_loss_makes_a_loser():

@@ -101,17 +101,22 @@ class Screening:
         return sorted(chosen, key=lambda each: -each.screened)
 
     def shortlist(self, candidates: Sequence[Prospect], leading: str) -> list[Prospect]:
-        """Those worth measuring, with always the best for the leading cause, and the best ready ones, free or not."""
+        """Those worth measuring. They take in the best ready ones, free or not, and those for the leading cause."""
         helpful = [each for each in candidates if each.screened >= self._least_gain]
         ready = [each for each in helpful if not needs_scheduler(each.change)]
+        # Nobody should write a scheduler for what the same lever does without one.
+        known = {each.levers[0].name: each.screened + self._least_gain for each in ready}
+        helpful = [each for each in helpful if each in ready or each.screened >= known.get(each.levers[0].name, 0)]
+        cures = [each for each in helpful if leading in each.levers[0].cures]
         sure = [
-            *[each for each in helpful if leading in each.levers[0].cures][:1],
+            *cures[:1],
+            *[each for each in cures if each in ready and not each.levers[0].hardware],
             *[each for each in ready if not each.levers[0].hardware][:1],
             *ready[:1],
         ]
         others = [each for each in helpful if each not in sure and each.screened >= helpful[0].screened / 10]
         kept = [each for each in helpful if each in sure]
-        return [each for each in helpful if each in kept + others[: _MOST_MEASURED - len(kept)]]
+        return [each for each in helpful if each in kept + others[: max(_MOST_MEASURED - len(kept), 0)]]
 
     def combination(self, candidates: Sequence[Prospect]) -> Prospect | None:
         """Adds to the best ready remedy each other that adds to it. If it leaves nothing to gain, to the best free."""
@@ -147,12 +152,16 @@ def is_clear(runs: Sequence[Replication], others: Sequence[Replication], least_g
 
 
 def ranked(remedies: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    """By gain, but one for the leading cause passes those whose intervals overlap its own. Of equals, free first."""
+    """By gain, but one for the leading cause passes those whose intervals overlap its own.
+
+    A purchase passes nothing that is free, and of equals the free one comes first.
+    """
     order: list[dict[str, Any]] = []
     for remedy in sorted(remedies, key=lambda each: (-each["gain"]["mean"], each["needs_hardware"])):
         place = len(order)
         while place and remedy["for_leading_cause"] and not order[place - 1]["for_leading_cause"]:
-            if order[place - 1]["gain"]["low"] > remedy["gain"]["high"]:
+            ahead = order[place - 1]
+            if ahead["gain"]["low"] > remedy["gain"]["high"] or remedy["needs_hardware"] > ahead["needs_hardware"]:
                 break
             place -= 1
         order.insert(place, remedy)
