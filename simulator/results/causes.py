@@ -132,6 +132,10 @@ class _Misses:
         waits_s = self._waits_s(before * seen["queue_s"], after * seen["preempted_s"], sum(lost_s.values()))
         left_s = self._deadline_s - lost_s["radio"] - lost_s["network"]
         need = self._load.need(self._rows, self._alone_s, left_s)
+        # An upload that its policy held back waited for its cell, if that was shorter than the GPU.
+        for_cell = self._load.cell_need(self._rows, left_s) > need
+        waits_s["radio"] += for_cell * waits_s["compute"]
+        waits_s["compute"] *= ~for_cell
         # An overloaded GPU fills any memory, and more of it would not have helped.
         waits_s["compute"] += (need > 1) * waits_s["memory"]
         waits_s["memory"] *= ~(need > 1)

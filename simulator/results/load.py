@@ -1,4 +1,4 @@
-"""How loaded the GPUs were around each request."""
+"""How loaded the GPUs and the cells were around each request."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,15 @@ import numpy as np
 from simulator.request import Floats, Ints, Requests
 from simulator.results.records import ServerLog
 from simulator.scenario.events import Event, ThrottleEvent
+
+
+def airtime_columns(airtimes: dict[int, tuple[int, float]], count: int) -> dict[str, Floats]:
+    """For uploads that waited for a policy's word: their shared cell, and for how long they needed all of it."""
+    if not airtimes:
+        return {}
+    cell, airtime_s = np.full(count, -1.0), np.zeros(count)
+    cell[list(airtimes)], airtime_s[list(airtimes)] = np.transpose(list(airtimes.values()))
+    return {"upload_cell": cell, "airtime_s": airtime_s}
 
 
 class OfferedLoad:
@@ -35,13 +44,23 @@ class OfferedLoad:
         for number, (arrivals_s, offered_s) in self._offered.items():
             here = (self._records["server"][rows] == number) & np.isfinite(left_s) & (left_s > 0)
             arrival_s, span_s = self._requests.arrival_s[rows[here]], left_s[here]
-            before, after = (offered_s[np.searchsorted(arrivals_s, arrival_s + side * span_s)] for side in (-1, 1))
-            window_s = np.minimum(arrival_s + span_s, arrivals_s.max(initial=0)) - np.maximum(arrival_s - span_s, 0)
-            part = (after - before) / np.maximum(window_s, span_s) + alone_s[here] / span_s
+            part = _load_around(arrival_s, span_s, arrivals_s, offered_s) + alone_s[here] / span_s
             for event in self._throttles:
                 if event.server in (None, self._servers[number].name):
                     part[(event.start_s < arrival_s + span_s) & (arrival_s < event.end_s)] *= event.factor
             need[here] = part
+        return need
+
+    def cell_need(self, rows: Ints, left_s: Floats) -> Floats:
+        """The same of its cell's uplink, if a policy could hold its upload back. Otherwise NaN."""
+        need = np.full(len(rows), np.nan)
+        if "airtime_s" not in self._records:
+            return need
+        cells, airtime_s, arrival_s = self._records["upload_cell"], self._records["airtime_s"], self._requests.arrival_s
+        for cell in set(cells[rows].tolist()) - {-1}:
+            asked = rows[here := (cells[rows] == cell) & np.isfinite(left_s) & (left_s > 0)]
+            offered = arrival_s[cells == cell], np.r_[0, airtime_s[cells == cell].cumsum()]
+            need[here] = _load_around(arrival_s[asked], left_s[here], *offered) + airtime_s[asked] / left_s[here]
         return need
 
     def idle_s(self, rows: Ints) -> Floats:
@@ -78,3 +97,11 @@ class OfferedLoad:
             prompt = np.maximum(prompt, pads[pads > 0].mean())
         work_s: Floats = cost.prefill_s(prompt - known, known) + cost.run_s(steps, prompt + 0.5)
         return work_s
+
+
+def _load_around(time_s: Floats, span_s: Floats, arrivals_s: Floats, offered_s: Floats) -> Floats:
+    """The work offered each second, within `span_s` of each time. `offered_s` is all that came before each arrival."""
+    before, after = (offered_s[np.searchsorted(arrivals_s, time_s + side * span_s)] for side in (-1, 1))
+    window_s = np.minimum(time_s + span_s, arrivals_s.max(initial=0)) - np.maximum(time_s - span_s, 0)
+    load: Floats = (after - before) / np.maximum(window_s, span_s)
+    return load

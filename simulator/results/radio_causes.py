@@ -15,11 +15,13 @@ def radio_causes(
     """Codes of `RADIO_CAUSES` for misses that lost `lost_s` to the radio and would take `alone_s` without it."""
     own_s = np.fmax(records["uplink_s"][rows] + records["downlink_s"][rows], records["link_estimate_s"][rows])
     own_s += np.nan_to_num(records["round_radio_s"][rows]) if "rounds" in records else 0
+    airtime_s = records["airtime_s"][rows] if "airtime_s" in records else np.zeros(len(rows))
+    own_s = np.fmax(own_s, airtime_s)
     crowded = records["crowded_share"][rows]
     hopeless = lost_s * (1 - crowded) + alone_s > requests.deadline_s[rows]  # even with the cell to itself
     crowding = (crowded > _HALF) & ~hopeless
     if (held_up := own_s < lost_s / 2).any():  # by the uploads of others, for which its server waited
-        crowding[held_up] = _crowded_around(requests, records, rows[held_up]) > _HALF
+        crowding[held_up] = (airtime_s[held_up] > 0) | (_crowded_around(requests, records, rows[held_up]) > _HALF)
     # However good the signal, each trip up and down waits this long to start.
     trip_s = 2 * radio.access_delay_s + radio.uplink.request_period_s / 2 + radio.uplink.grant_delay_s
     trips = 1 + np.nan_to_num(records["rounds"][rows]) if "rounds" in records else 1

@@ -45,6 +45,7 @@ class Ledger:
         # By request: when each token was made, and delivered (-1 if it never was), in ticks after arrival.
         self.tokens: dict[int, tuple[Ints, Ints]] | None = {} if keep_tokens else None
         self.cold_waits: dict[int, int] = {}  # for how long each that had to waited for a replica
+        self.airtimes: dict[int, tuple[int, float]] = {}  # of uploads that a policy could hold: the cell, and its time
         self.rounds: dict[int, Rounds] = {}  # of the requests that drafted on their device
 
     def record(

@@ -21,6 +21,7 @@ from simulator.results.energy import estimate_energy
 from simulator.results.episodes import episodes_table
 from simulator.results.hardware import hardware_notes, hardware_warnings, tokens_per_round, trust, widest_range
 from simulator.results.limits import Limits, answer_times
+from simulator.results.load import airtime_columns
 from simulator.results.measured import measured_columns, measured_error, measured_warnings
 from simulator.results.places import place_tables
 from simulator.results.records import Ledger, ServerLog, by_name
@@ -101,6 +102,7 @@ def build_result(
         requests = replace(requests, cached_tokens=np.maximum(requests.cached_tokens, records["cached_tokens"]))
     records |= round_columns(ledger.rounds, records["decode_s"])
     records |= cold_waits(ledger.cold_waits, records)
+    records |= airtime_columns(ledger.airtimes, len(requests))
     records |= answer_times(requests, records)
     records |= find_causes(scenario, requests, records, servers)
     table = requests_table(requests, records, servers, cell_names(network))

@@ -28,6 +28,22 @@ def test_uploads(tmp_path, policy, users, bits_per_s, cause, advice):
     assert advice in " ".join(each.words for each in suggestions(result, "radio"))
 
 
+@pytest.mark.parametrize(
+    ("users", "bits_per_s", "slowdown", "causes"),
+    [(12, 800_000, 1, ("radio", "crowding")), (1, 80_000, 1, ("radio", "signal")), (60, 8e7, 8, ("compute", "none"))],
+)
+def test_one_refused_before_its_upload_is_put_down_to_what_was_short(tmp_path, users, bits_per_s, slowdown, causes):
+    """An upload takes 0.5 s, 5 s or 5 ms of the cell. The slowed GPU needs about 0.1 s for each prompt."""
+    changes = {"radio.access": "shared", "server.admission": "before-upload", "server.slowdown": slowdown}
+    rows = [(0.01 * user, 200, 5, 2, 50_000) for user in range(users)]
+    requests = replay(tmp_path, rows, steady(tmp_path, bits_per_s) | changes, "live", COLUMNS).requests
+    refused = requests[requests["outcome"] == "rejected"]
+    assert len(refused) > users / 2
+    assert set(zip(refused["miss_cause"], refused["radio_cause"].astype(object).fillna("none"), strict=True)) == {
+        causes
+    }
+
+
 @POLICIES
 def test_a_fixed_delay_is_no_weak_signal(tmp_path, policy):
     result = run(tmp_path, [(0, 10, 5, 2, 0)], 1e8, policy, access_delay_s=1.5)
