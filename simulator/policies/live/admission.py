@@ -47,7 +47,8 @@ class Admission:
         for offer in sorted(map(self._offer, waiting), key=self._urgency, reverse=True):
             need = offer.need
             offer = self._offer(need) if admitted else offer
-            price = self._price(offer)
+            # The later arrivals that it would shut out under overload. That is fewer while the server is not full.
+            price = self._prices.of(need, offer.taken_s) * self._prices.fill(len(batch.members))
             if not blocked and not self._uploads.is_full(need.job, tuning.horizon_s) and self._pays_now(offer, price):
                 seated = len(view.running) + len(admitted)
                 # Smaller requests may not pass one that waits for a seat or for memory, or it would starve.
@@ -61,6 +62,7 @@ class Admission:
                     free_bytes -= need.now_bytes[need.depth]
                     (self._uploads if need.job.upload_bytes else self._prompts).add(need)
                     continue
+            # One that only its cell has no time for waits for a lull, since an announcement costs nothing to hold.
             if offer.now < max(price, tuning.tolerance) and has_limit(need.job):
                 refused.append(need)
         return admitted, refused
@@ -88,16 +90,10 @@ class Admission:
             return 0.0
         return (lost + tuning.latency_price) / (offer.taken_s + 1e-9)
 
-    def _price(self, offer: _Offer) -> float:
-        """The later arrivals that it would shut out under overload. That is fewer while the server is not full."""
-        need, prices, tuning = offer.need, self._prices, self._tuning
-        gpu = prices.of(need, offer.taken_s) * prices.fill(len(self._batch.members))
-        cell = prices.airtime.get(need.job.cell, 0.0) * need.job.whole_band_s
-        return max(gpu, cell and cell * min(self._uploads.queued_s(need.job) / tuning.horizon_s, 1))
-
     def _pays_now(self, offer: _Offer, price: float) -> bool:
         """Whether joining now is worth as much as joining later, and as never joining."""
         tuning, prices, queued_s = self._tuning, self._prices, self._prompts.queued_s
+        price = max(price, self._uploads.price(offer.need.job, tuning.horizon_s))
         if price > offer.now + tuning.tolerance:
             return False
         blocked = prices.blocked(queued_s + offer.prompt_s) - prices.blocked(queued_s)

@@ -110,7 +110,8 @@ class LiveScheduler:
 
     def _unstarted(self, view: View) -> tuple[Prompts, Uploads]:
         """Those that have yet to decode, which are the last of the running."""
-        prompts, uploads, needs = Prompts(self._batch), Uploads(self._batch.period_s(), view.sets_band), []
+        prompts, needs = Prompts(self._batch), []
+        uploads = Uploads(self._batch.period_s(), view.sets_band, self._pricer.prices.airtime)
         for job in reversed(view.running):
             if not job.prefill_tokens:
                 break

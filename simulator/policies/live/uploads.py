@@ -1,6 +1,7 @@
 """The uploads of admitted requests in their cells, under `server.admission = "before-upload"`."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from simulator.policies.api.view import Job
 from simulator.policies.live.need import Need
@@ -10,23 +11,28 @@ _PRECEDENCE, _RANKS = 30.0, 6  # each of a cell's first few uploads has this man
 
 
 class Uploads:
-    """A cell that follows `live`'s weights sends the most urgent first. Any other is taken to share equally."""
+    """A cell that follows `live`'s weights sends the most urgent first. Any other is taken to share equally.
 
-    def __init__(self, period_s: float, ordered: bool) -> None:
-        self._period_s, self._ordered = period_s, ordered
+    An upload is *dear* if its airtime, at its cell's price, is worth more than a request. It gives way to all others.
+    """
+
+    def __init__(self, period_s: float, ordered: bool, prices: Mapping[int, float]) -> None:
+        self._period_s, self._ordered, self._prices = period_s, ordered, prices
         self._cells: dict[int, list[Need]] = defaultdict(list)
 
     def add(self, need: Need) -> None:
         if need.job.cell >= 0 and need.job.upload_bytes:
             self._cells[need.job.cell].append(need)
 
-    def queued_s(self, job: Job) -> float:
-        return sum([need.job.whole_band_s for need in self._cells.get(job.cell, ())])
+    def price(self, job: Job, horizon_s: float) -> float:
+        """The later uploads that it would shut out. That is fewer while its cell has little to send."""
+        price = self._full_price(job)
+        return price and price * min(sum(map(_airtime_s, self._ahead(job))) / horizon_s, 1)
 
     def is_full(self, job: Job, horizon_s: float) -> bool:
         """Whether its cell has enough to send for now. To hold it then wastes nothing, and keeps the choice open."""
-        uploading = self._cells.get(job.cell, ()) if job.upload_bytes else ()
-        return len(uploading) >= _AT_ONCE and self.queued_s(job) > job.upload_delay_s + horizon_s / 2
+        ahead = self._ahead(job)
+        return len(ahead) >= _AT_ONCE and sum(map(_airtime_s, ahead)) > job.upload_delay_s + horizon_s / 2
 
     def effect(self, new: Need) -> tuple[float, float]:
         """When a newcomer's prompt would be at the server, and the misses that it would cause in its cell."""
@@ -40,12 +46,22 @@ class Uploads:
         return {
             need.job.id: _PRECEDENCE ** max(_RANKS - place, 0)
             for needs in self._cells.values()
-            for place, need in enumerate(sorted(needs, key=self._slack_s))
+            for place, need in enumerate(sorted(needs, key=self._turn))
         }
+
+    def _full_price(self, job: Job) -> float:
+        return self._prices.get(job.cell, 0.0) * job.whole_band_s
+
+    def _ahead(self, job: Job) -> Sequence[Need]:
+        """The uploads that it would have to wait for, or share with."""
+        others = self._cells.get(job.cell, ()) if job.upload_bytes else ()
+        if self._ordered and self._full_price(job) <= 1:
+            return [need for need in others if self._full_price(need.job) <= 1]
+        return others
 
     def _ends_s(self, needs: list[Need]) -> dict[Need, float]:
         ends_s, done_s = {}, 0.0
-        for place, need in enumerate(sorted(needs, key=self._slack_s if self._ordered else _airtime_s)):
+        for place, need in enumerate(sorted(needs, key=self._turn if self._ordered else _airtime_s)):
             own_s = _airtime_s(need)
             sharing = 0 if self._ordered else len(needs) - place - 1  # the longer ones send as much meanwhile
             done_s += own_s
@@ -56,13 +72,15 @@ class Uploads:
         first_s = ends_s[need] + need.prompt_s + self._period_s
         return need.first_chance(first_s) * need.chance(self._period_s, first_s)
 
-    def _slack_s(self, need: Need) -> float:
-        """By when its upload must end. One that cannot be in time goes last."""
+    def _turn(self, need: Need) -> tuple[int, float]:
+        """By when its upload must end. Then come the dear ones, shortest first, and those that cannot be in time."""
         job = need.job
-        slack_s = min(
-            need.allowed_s - need.tokens * need.rounds[need.depth] * self._period_s, job.ttft_limit_s - job.waited_s
-        )
-        return slack_s if need.chance(self._period_s, job.whole_band_s) > 0.05 else float("inf")
+        if need.chance(self._period_s, job.whole_band_s) <= 0.05:
+            return 2, 0.0
+        if self._full_price(job) > 1:
+            return 1, job.whole_band_s
+        decoding_s = need.tokens * need.rounds[need.depth] * self._period_s
+        return 0, min(need.allowed_s - decoding_s, job.ttft_limit_s - job.waited_s)
 
 
 def _airtime_s(need: Need) -> float:

@@ -42,7 +42,7 @@ def batch(*members, costs=COSTS, **load):
 def admit(members, waiting, prices=FREE, usual_risk=0.0, free_bytes=1e12, uploading=()):
     """The places among the `waiting` of those admitted, and of those refused."""
     running = batch(*members)
-    uploads = Uploads(running.period_s(), ordered=True)
+    uploads = Uploads(running.period_s(), True, prices.airtime)
     for each in uploading:
         uploads.add(each)
     view = View(0, MACHINE, [], members, [], [], free_bytes, False, 0, 3, 0.05, 2048, 256)
@@ -206,7 +206,7 @@ def upload(air_s, deadline_s, cell=0):
 
 @pytest.mark.parametrize(("ordered", "end_s"), [(True, 0.5), (False, 1.2)])
 def test_an_upload_ends_when_its_cells_way_of_sharing_says(ordered, end_s):
-    uploads, others = Uploads(0.02, ordered), [upload(0.2, 9), upload(2, 5), upload(1, 2, cell=1)]
+    uploads, others = Uploads(0.02, ordered, {}), [upload(0.2, 9), upload(2, 5), upload(1, 2, cell=1)]
     for each in others:
         uploads.add(each)
     assert uploads.effect(upload(0.5, 2))[0] == pytest.approx(end_s)
@@ -218,3 +218,16 @@ def test_a_busy_cell_is_given_its_next_upload_only_as_it_needs_one_and_the_cheap
     waiting = [upload(air_s, 9) for air_s in (0.6, 0.3, 0.9, 0.4)]
     assert admit([], waiting) == ([1, 3], [])
     assert admit([], waiting, uploading=[upload(0.5, 9), upload(0.5, 9)]) == ([], [])
+
+
+def test_an_upload_that_is_dearer_than_a_request_waits_for_a_lull_and_then_gives_way():
+    prices, dear = Prices(airtime={0: 2.0}), upload(1, 3)  # a second of the cell shuts out two others
+    assert admit([], [dear], prices, uploading=[upload(0.4, 9)]) == ([], [])
+    assert admit([], [dear], prices) == ([0], [])
+    assert admit([], [upload(0.3, 9)], prices, uploading=[dear, upload(1, 3)]) == ([0], [])
+
+    uploads, patient = Uploads(0.02, True, prices.airtime), upload(0.3, 9)
+    uploads.add(dear)
+    uploads.add(patient)
+    weights = uploads.weights()
+    assert weights[patient.job.id] > 10 * weights[dear.job.id]
