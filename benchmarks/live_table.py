@@ -4,6 +4,7 @@ It is a few thousand short runs, so `make bench` leaves it out.
 """
 
 import argparse
+from functools import partial
 from itertools import product
 from math import log
 from pathlib import Path
@@ -29,29 +30,72 @@ def uniform(low, high):
     return {"dist": "uniform", "low": low, "high": high}
 
 
-def kind(name, prompt, output, **limits):
-    return {"name": name, "input_tokens": prompt, "output_tokens": output, "acceptance": uniform(0.5, 0.85)} | limits
+def kind(name, prompt, output, acceptance=(0.5, 0.85), **limits):
+    return {"name": name, "input_tokens": prompt, "output_tokens": output, "acceptance": uniform(*acceptance)} | limits
 
 
-_TURNS = {"turns": 4, "think_s": {"dist": "exponential", "mean": 4}, "shared_prefix_tokens": 1000}
+def turns(count, think_s, prefix):
+    return {"turns": count, "think_s": {"dist": "exponential", "mean": think_s}, "shared_prefix_tokens": prefix}
+
+
+def paced(deadline_s, token_s):
+    return {"deadline_s": deadline_s, "deadline_per_token_s": token_s}
+
+
+def streamed(ttft_s, tpot_s):
+    return {"ttft_limit_s": ttft_s, "tpot_limit_s": tpot_s}
+
+
 KINDS = {
     "Fixed deadlines": [
         kind("lookup", lognormal(600, 0.8), uniform(10, 80), deadline_s=3.5),
         kind("summary", lognormal(1800, 0.6), lognormal(150, 0.5), deadline_s=12),
     ],
-    "By the token": [kind("chat", lognormal(1150, 1), lognormal(210, 0.8), deadline_s=1, deadline_per_token_s=0.05)],
+    "By the token": [kind("chat", lognormal(1150, 1), lognormal(210, 0.8), **paced(1, 0.05))],
     "Streaming": [
-        kind("voice", lognormal(500, 0.7), lognormal(80, 0.6), ttft_limit_s=0.6, tpot_limit_s=0.05, itl_limit_s=0.15),
-        kind("chat", lognormal(1400, 0.8), lognormal(200, 0.8), ttft_limit_s=3, tpot_limit_s=0.08),
+        kind("voice", lognormal(500, 0.7), lognormal(80, 0.6), **streamed(0.6, 0.05), itl_limit_s=0.15),
+        kind("chat", lognormal(1400, 0.8), lognormal(200, 0.8), **streamed(3, 0.08)),
     ],
-    "Sessions": [kind("session", uniform(100, 700), lognormal(120, 0.6), ttft_limit_s=1, tpot_limit_s=0.05, **_TURNS)],
+    "Sessions": [kind("session", uniform(100, 700), lognormal(120, 0.6), **streamed(1, 0.05), **turns(4, 4, 1000))],
+}
+
+LLAMA, QWEN = ("llama-3.1-8b", "llama-3.2-1b"), ("qwen3-8b", "qwen3-0.6b")
+# These had no say in `live`'s rules or constants. Keep them so.
+OTHERS = {
+    "Code completion": ("h100-80gb", [kind("c", lognormal(2500, 0.8), lognormal(60, 1), (0.8, 0.95), deadline_s=2)]),
+    "Long answers": ("rtx-4090", [kind("w", lognormal(200, 0.7), lognormal(500, 0.6), **paced(2, 0.03))]),
+    "Long prompts": (
+        "a100-80gb",
+        [kind("r", lognormal(4000, 0.4), lognormal(150, 0.6), (0.3, 0.6), **streamed(2, 0.06))],
+    ),
+    "Mixed limits, on Qwen3-8B": (
+        "l40s",
+        [
+            kind("a", uniform(50, 400), uniform(10, 60), deadline_s=2),
+            kind("b", lognormal(1500, 0.7), lognormal(300, 0.6), **streamed(4, 0.1)),
+        ],
+        QWEN,
+    ),
+    "Short requests": (
+        "rtx-4090",
+        [kind("s", uniform(20, 300), uniform(5, 100), (0.3, 0.9), deadline_s=uniform(2.5, 5))],
+    ),
+    "Agents": ("h100-80gb", [kind("g", uniform(200, 1500), lognormal(80, 0.8), **paced(1, 0.02), **turns(6, 1, 3000))]),
+    "A limit on gaps": (
+        "a100-80gb",
+        [kind("v", lognormal(800, 0.8), lognormal(150, 0.6), ttft_limit_s=1, itl_limit_s=0.1)],
+    ),
+    "Slow sessions": (
+        "l40s",
+        [kind("s", lognormal(300, 0.8), lognormal(200, 0.6), **paced(1.5, 0.04), **turns(3, 8, 500))],
+    ),
 }
 
 
 class Workload:
-    def __init__(self, runs, gpu, classes):
+    def __init__(self, runs, gpu, classes, models=LLAMA):
         self._runs, self._turns = runs, classes[0].get("turns", 1)
-        self._settings = {"server.gpu": gpu, "server.model": "llama-3.1-8b", "server.draft": "llama-3.2-1b"}
+        self._settings = {"server.gpu": gpu, "server.model": models[0], "server.draft": models[1]}
         self._settings |= {"workload.classes": classes, "radio": {"model": "none"}}
 
     def on_time(self, policy, rate, seeds=SEEDS):
@@ -79,15 +123,20 @@ def workloads(runs):
             yield f"{name} | `{gpu}`", Workload(runs, gpu, classes)
 
 
+def other_workloads(runs):
+    for name, (gpu, *rest) in OTHERS.items():
+        yield f"{name} | `{gpu}`", Workload(runs, gpu, *rest)
+
+
 def capped(queue):
     """Starts for a climb under overload."""
     caps = [{"seats": seats, "places": 1} for seats in (16, 32, 64)]
     return [queue, *(queue | cap for cap in caps), queue | caps[1] | {"depth": 0}]
 
 
-def print_capacities(runs, live):
+def print_capacities(runs, live, listed=workloads):
     ratios = []
-    for name, workload in workloads(runs):
+    for name, workload in listed(runs):
         queue, rate = workload.best_queue()
         ratios.append((ours := workload.capacity(live, rate) if live else rate) / rate)
         print(f"| {name} | {ours:.1f} | {rate:.1f} | {ratios[-1]:.2f} | {label(queue)} |", flush=True)
@@ -140,7 +189,8 @@ def print_radio(runs, live):
 
 
 def main():
-    tables = {"capacity": print_capacities, "loads": print_loads, "overload": print_overload, "radio": print_radio}
+    tables = {"capacity": print_capacities, "others": partial(print_capacities, listed=other_workloads)}
+    tables |= {"loads": print_loads, "overload": print_overload, "radio": print_radio}
     parser = argparse.ArgumentParser()
     parser.add_argument("tables", nargs="*", help=f"{', '.join(tables)}; all by default")
     parser.add_argument("--cache", type=Path, help="a file of finished runs; delete it when the code changes")
