@@ -27,6 +27,7 @@ _SHIPPED: dict[str, tuple[Any, ...]] = {
     "policy": ("fcfs-ad", "fcfs-sd"),
     "policy_options.drop_hopeless": (False,),
     "radio.scheduler": ("proportional-fair",),
+    "server.admission": ("after-upload",),
     "network.routing": ("nearest", "round-robin", "least-loaded", "cache-aware"),
 }
 
@@ -123,6 +124,12 @@ def _policy_levers(scenario: Scenario, policy: str | None, found: Diagnosis) -> 
         if on_devices or policy in ("fcfs-sd", "edf-sd"):
             depths = [_to(scenario, "draft_tokens", tokens) for tokens in (1, 3, 6)]
             yield Lever("Draft another number of tokens", ("compute", "drafting"), depths, ladder=False, likeliest=None)
+    if found.has("crowding") and scenario.server.admission == "after-upload" and (policy or not found.static):
+        chooser = {} if policy in (None, "live") else {"policy": "live"}  # a queue admits everyone at once
+        asking = [chooser | {"server.admission": "before-upload"}]
+        yield Lever(
+            "Admit requests before they upload", ("radio", "crowding"), asking, likeliest=None if chooser else 0
+        )
     if found.has(*AT_THE_SERVER) and not found.static:
         drops = policy is not None and "drop_hopeless" in POLICIES[policy].model_fields
         drop = (
@@ -290,7 +297,7 @@ def _radio_levers(scenario: Scenario, found: Diagnosis) -> Iterator[Lever]:
             both,
             others,
             ladder=False,
-            likeliest=None if radio.scheduler == "deadline" else -1,
+            likeliest=None if radio.scheduler in ("deadline", "policy") else -1,
         )
         if radio.sectors == 1:
             yield Lever("Three sectors a site", both, [{"radio.sectors": 3}], hardware=True)

@@ -91,7 +91,10 @@ def test_every_lever_is_a_valid_change_and_none_touches_a_limit_or_the_load(poli
         "network.servers": [{"name": "a", "kv_tokens": 500}, {"name": "b"}],
     })  # fmt: skip
     levers = find_levers(
-        case, policy, False, Diagnosis(dict.fromkeys([*CAUSES, "signal"], 0.11), 0.5, 0.5, policy == "balance", 2)
+        case,
+        policy,
+        False,
+        Diagnosis(dict.fromkeys([*CAUSES, "signal", "crowding"], 0.11), 0.5, 0.5, policy == "balance", 2),
     )
     assert len(levers) >= 16
     assert {"server.kv_tokens": 1998, "network.servers.0.kv_tokens": 1998} in [lever.options[0] for lever in levers]

@@ -44,6 +44,16 @@ def test_one_refused_before_its_upload_is_put_down_to_what_was_short(tmp_path, u
     }
 
 
+@pytest.mark.parametrize(
+    ("radio", "changes", "first"),
+    [("equal", {}, "before-upload"), ("policy", {"server.admission": "before-upload"}, "bandwidth")],
+)
+def test_a_crowded_cell_is_first_handed_to_live_and_then_widened(tmp_path, radio, changes, first):
+    changes = steady(tmp_path, 800_000) | changes | {"radio.access": "shared", "radio.scheduler": radio}
+    result = replay(tmp_path, [(0.01 * user, 10, 5, 2, 50_000) for user in range(12)], changes, "live", COLUMNS)
+    assert first in suggestions(result, "radio")[0].words
+
+
 @POLICIES
 def test_a_fixed_delay_is_no_weak_signal(tmp_path, policy):
     result = run(tmp_path, [(0, 10, 5, 2, 0)], 1e8, policy, access_delay_s=1.5)
