@@ -48,7 +48,7 @@ def planted(changes: dict[str, Any]) -> simulator.Scenario:
 def fresh_gain(scenario: simulator.Scenario, change: dict[str, Any]) -> float:
     def share(changes: dict[str, Any]) -> float:
         runs = (simulator.run(simulator.load(scenario, changes | {"seed": seed})) for seed in _FRESH_SEEDS)
-        return mean(run.summary["on_time_share"] for run in runs)
+        return mean(run.summary["tasks"]["on_time_share"] for run in runs)
 
     return share(change) - share({})
 

@@ -1,5 +1,6 @@
 """Saves a run's files, and opens them again."""
 
+import gc
 import json
 import os
 from collections.abc import Iterable
@@ -74,6 +75,7 @@ def _draw(result: Result, stage: Path, report: bool, timeline: bool, pdf: bool, 
         from simulator.report.page import as_page
         from simulator.report.run.plots import plot_drawers
 
+        gc.collect()  # a finished simulation is full of cycles, and drawing needs its memory
         drawers = plot_drawers(result)
         if report:
             (stage / "report.html").write_text(as_page(run_document(result), drawers, beside), encoding="utf-8")
