@@ -59,6 +59,11 @@ def check_requests(loaded, result):
     np.testing.assert_allclose(finished["longest_gap_s"], gaps_s, atol=1e-8)
     assert (finished["outcome"][gaps_s > limits_s + 1e-8] == "late").all()
 
+    # Each miss has its losses, and a server that never heard of it is not to blame.
+    misses = requests[requests["outcome"] != "on_time"]
+    assert (misses.filter(regex="^lost_") >= 0).all(axis=None)
+    assert not misses["miss_cause"][misses["received_s"].isna()].isin(["compute", "memory", "prediction"]).any()
+
 
 def check_invariants(loaded, result):
     check_requests(loaded, result)

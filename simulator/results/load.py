@@ -67,7 +67,8 @@ class OfferedLoad:
         """How long the GPU stood idle while a continuous policy, having seen it, left it waiting."""
         idle_s = np.zeros(len(rows))
         for number, curve in self._idle.items():
-            here = rows[chosen := self._records["server"][rows] == number]
+            reached = ~np.isnan(self._records["received_s"][rows])
+            here = rows[chosen := (self._records["server"][rows] == number) & reached]
             queued_s = self._queued_s(here)
             seen_s, left_s = queued_s + self._records["epoch_wait_s"][here], queued_s + self._records["queue_s"][here]
             idle_s[chosen] = np.maximum(np.interp(left_s, *curve) - np.interp(seen_s, *curve), 0)

@@ -54,6 +54,13 @@ def test_a_crowded_cell_is_first_handed_to_live_and_then_widened(tmp_path, radio
     assert first in suggestions(result, "radio")[0].words
 
 
+@pytest.mark.parametrize("policy", ["fcfs-ad", "live"])
+def test_one_whose_client_gives_up_during_its_upload_lost_that_time_to_the_radio(tmp_path, policy):
+    changes = steady(tmp_path, 80_000) | {"workload.classes": [{"name": "all", "timeout_s": 2}]}
+    [row] = replay(tmp_path, [(0, 10, 5, 9, 50_000)], changes, policy, COLUMNS).requests.itertuples()
+    assert (row.miss_cause, row.lost_radio_s, row.lost_compute_s) == ("radio", pytest.approx(2), 0)
+
+
 @POLICIES
 def test_a_fixed_delay_is_no_weak_signal(tmp_path, policy):
     result = run(tmp_path, [(0, 10, 5, 2, 0)], 1e8, policy, access_delay_s=1.5)
