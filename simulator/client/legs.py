@@ -228,8 +228,9 @@ class Legs:
         """As things stand now."""
         size_bytes = 0.0 if self._uploaded else self.upload_bytes
         cell, left_bytes, bits_per_s = self.link.uplink_state(size_bytes) if self.link else (-1, size_bytes, inf)
-        if left_bytes and bits_per_s and cell >= 0 and self._world.streams:  # a static batch logs its own waits
-            self._world.ledger.airtimes.setdefault(self.request.id, (cell, 8 * left_bytes / bits_per_s))
+        if left_bytes and self.link and self._world.streams:  # a static batch logs its own waits
+            airtime_s = 8 * left_bytes / bits_per_s if bits_per_s else self._world.access.radio.timeout_s
+            self._world.ledger.airtimes.setdefault(self.request.id, (cell, airtime_s))
         return UplinkState(cell, left_bytes, bits_per_s)
 
     def upload_delay_s(self) -> float:

@@ -132,8 +132,7 @@ class _Misses:
         waits_s = self._waits_s(before * seen["queue_s"], after * seen["preempted_s"], sum(lost_s.values()))
         left_s = self._deadline_s - lost_s["radio"] - lost_s["network"]
         need = self._load.need(self._rows, self._alone_s, left_s)
-        # An upload that its policy held back waited for its cell, if that was shorter than the GPU.
-        for_cell = self._load.cell_need(self._rows, left_s) > need
+        for_cell = self._held_for_cell()
         waits_s["radio"] += for_cell * waits_s["compute"]
         waits_s["compute"] *= ~for_cell
         # An overloaded GPU fills any memory, and more of it would not have helped.
@@ -151,6 +150,13 @@ class _Misses:
         # What a crowded replica cost it while another was booting, that one would have saved.
         lost_s["cold_start"] = before * self._cold_s + self._cold * (lost_s["compute"] + lost_s["memory"])
         return lost_s | {cause: lost_s[cause] * ~self._cold for cause in ("compute", "memory")}
+
+    def _held_for_cell(self) -> Bools:
+        """It waited for leave to upload, and over its life its cell was more loaded than its GPU."""
+        if "airtime_s" not in self._seen:
+            return np.zeros(len(self._rows), bool)
+        span_s = np.maximum(self._seen["elapsed_s"], self._alone_s + self._seen["airtime_s"])
+        return self._load.cell_need(self._rows, span_s) > self._load.need(self._rows, self._alone_s, span_s)
 
     def _decoding_s(self, own_s: Floats) -> dict[str, Floats]:
         """Splits the decoding beyond its `own_s` alone. It is all the GPU's, unless its device drafted."""
@@ -220,6 +226,8 @@ class _Misses:
         spent_s = np.where((seen["missed"] == TTFT) & self._streams, np.maximum(first_s, 0), spent_s)
         # A stream's estimate is of its way down, which costs only what it adds to the decoding.
         streamed_s = seen["uplink_s"] + seen["link_estimate_s"] - self._decode_s
+        if "airtime_s" in seen:  # the upload that it was never let make
+            streamed_s += self._kept_out * seen["airtime_s"]
         expected_s = np.where(self._streams, streamed_s, seen["link_estimate_s"])
         return np.where(self._given_up & self._predicts, np.fmax(spent_s, expected_s), spent_s)
 

@@ -10,7 +10,7 @@ from simulator.scenario.events import Event, ThrottleEvent
 
 
 def airtime_columns(airtimes: dict[int, tuple[int, float]], count: int) -> dict[str, Floats]:
-    """For uploads that waited for a policy's word: their shared cell, and for how long they needed all of it."""
+    """For uploads that waited for a policy's word: their shared cell or -1, and their time on its whole band."""
     if not airtimes:
         return {}
     cell, airtime_s = np.full(count, -1.0), np.zeros(count)
@@ -52,13 +52,11 @@ class OfferedLoad:
         return need
 
     def cell_need(self, rows: Ints, left_s: Floats) -> Floats:
-        """The same of its cell's uplink, if a policy could hold its upload back. Otherwise NaN."""
+        """The same of its shared cell's uplink, from `airtime_columns`. NaN if it has none."""
         need = np.full(len(rows), np.nan)
-        if "airtime_s" not in self._records:
-            return need
         cells, airtime_s, arrival_s = self._records["upload_cell"], self._records["airtime_s"], self._requests.arrival_s
         for cell in set(cells[rows].tolist()) - {-1}:
-            asked = rows[here := (cells[rows] == cell) & np.isfinite(left_s) & (left_s > 0)]
+            asked = rows[here := (cells[rows] == cell) & (left_s > 0)]
             offered = arrival_s[cells == cell], np.r_[0, airtime_s[cells == cell].cumsum()]
             need[here] = _load_around(arrival_s[asked], left_s[here], *offered) + airtime_s[asked] / left_s[here]
         return need

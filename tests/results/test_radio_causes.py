@@ -54,6 +54,22 @@ def test_a_crowded_cell_is_first_handed_to_live_and_then_widened(tmp_path, radio
     assert first in suggestions(result, "radio")[0].words
 
 
+@pytest.mark.parametrize("limit", [{"deadline_s": 2}, {"timeout_s": 2}, {"ttft_limit_s": 2}], ids=str)
+@pytest.mark.parametrize(
+    ("access", "users", "bits_per_s"), [("shared", 12, 8e5), ("dedicated", 1, 8e4), ("shared", 1, 8e4)]
+)
+def test_an_idle_gpu_is_never_blamed_for_a_refused_upload(tmp_path, limit, access, users, bits_per_s):
+    changes = {
+        "radio.access": access,
+        "server.admission": "before-upload",
+        "workload.classes": [{"name": "all"} | limit],
+    }
+    rows = [(0.01 * user, 10, 5, 50_000) for user in range(users)]
+    columns = "arrival_s,input_tokens,output_tokens,attachment_bytes"
+    requests = replay(tmp_path, rows, steady(tmp_path, bits_per_s) | changes, "live", columns).requests
+    assert requests["miss_cause"].dropna().unique().tolist() == ["radio"]
+
+
 @pytest.mark.parametrize("policy", ["fcfs-ad", "live"])
 def test_one_whose_client_gives_up_during_its_upload_lost_that_time_to_the_radio(tmp_path, policy):
     changes = steady(tmp_path, 80_000) | {"workload.classes": [{"name": "all", "timeout_s": 2}]}
