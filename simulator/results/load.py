@@ -56,16 +56,16 @@ class OfferedLoad:
         need = np.full(len(rows), np.nan)
         cells, airtime_s, arrival_s = self._records["upload_cell"], self._records["airtime_s"], self._requests.arrival_s
         for cell in set(cells[rows].tolist()) - {-1}:
-            asked = rows[here := (cells[rows] == cell) & (left_s > 0)]
-            offered = arrival_s[cells == cell], np.r_[0, airtime_s[cells == cell].cumsum()]
+            within = cells == cell
+            asked = rows[here := within[rows]]
+            offered = arrival_s[within], np.r_[0, airtime_s[within].cumsum()]
             need[here] = _load_around(arrival_s[asked], left_s[here], *offered) + airtime_s[asked] / left_s[here]
         return need
 
     def idle_s(self, rows: Ints) -> Floats:
         """How long the GPU stood idle while a continuous policy, having seen it, left it waiting."""
-        idle_s = np.zeros(len(rows))
+        idle_s, reached = np.zeros(len(rows)), ~np.isnan(self._records["received_s"][rows])
         for number, curve in self._idle.items():
-            reached = ~np.isnan(self._records["received_s"][rows])
             here = rows[chosen := (self._records["server"][rows] == number) & reached]
             queued_s = self._queued_s(here)
             seen_s, left_s = queued_s + self._records["epoch_wait_s"][here], queued_s + self._records["queue_s"][here]

@@ -52,11 +52,14 @@ class Uploads:
     def _full_price(self, job: Job) -> float:
         return self._prices.get(job.cell, 0.0) * job.whole_band_s
 
+    def _is_dear(self, job: Job) -> bool:
+        return self._full_price(job) > 1
+
     def _ahead(self, job: Job) -> Sequence[Need]:
         """The uploads that it would have to wait for, or share with."""
         others = self._cells.get(job.cell, ()) if job.upload_bytes else ()
-        if self._ordered and self._full_price(job) <= 1:
-            return [need for need in others if self._full_price(need.job) <= 1]
+        if self._ordered and not self._is_dear(job):
+            return [need for need in others if not self._is_dear(need.job)]
         return others
 
     def _ends_s(self, needs: list[Need]) -> dict[Need, float]:
@@ -77,7 +80,7 @@ class Uploads:
         job = need.job
         if need.chance(self._period_s, job.whole_band_s) <= 0.05:
             return 2, 0.0
-        if self._full_price(job) > 1:
+        if self._is_dear(job):
             return 1, job.whole_band_s
         decoding_s = need.tokens * need.rounds[need.depth] * self._period_s
         return 0, min(need.allowed_s - decoding_s, job.ttft_limit_s - job.waited_s)
